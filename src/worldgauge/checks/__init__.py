@@ -1,0 +1,1 @@
+"""One module a question: each turns rollouts into measures and verdicts."""

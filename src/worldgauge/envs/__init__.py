@@ -1,0 +1,1 @@
+"""Gymnasium environments: collecting, branching and shifting them."""

@@ -1,0 +1,1 @@
+"""The model protocol, wrappers and baselines."""

@@ -1,0 +1,1 @@
+"""The report: look-up, storage and display. Nothing here computes a measure."""
