@@ -1,0 +1,146 @@
+"""Playing episodes in an environment."""
+
+from collections.abc import Callable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from worldgauge.data.episodes import Episode, Episodes, fields_of
+from worldgauge.envs.making import EnvLike, env_factory, is_instance
+from worldgauge.envs.policies import Actor, actor_factory
+from worldgauge.envs.simulator import Simulator
+from worldgauge.envs.spaces import stack
+from worldgauge.errors import DataError, WorldgaugeError
+
+
+def collect(
+    env: EnvLike | Any,
+    episodes: int = 30,
+    *,
+    policy: Any = None,
+    seed: int = 0,
+    max_steps: int | None = None,
+    task: str | None = None,
+    split: str | None = None,
+    state: Callable[[Any], Any] | None = None,
+    progress: Callable[[], Any] | None = None,
+) -> Episodes:
+    """Play episodes in a Gymnasium environment.
+
+    Each episode has its own reset seed and its own stream of actions, so episode i is the same however many
+    are collected.
+
+    Args:
+        env: an id, a function that makes an environment, or an environment, which is left open.
+        episodes: how many to play.
+        policy: `policy(obs)`, `policy(obs, rng)` or an object with a Stable-Baselines3 `predict`. Its `reset()`,
+            if it has one, is called before each episode. By default, random actions, marked as open-loop.
+        seed: decides the reset seeds, the random actions and the policy's `rng`.
+        max_steps: where to cut an episode off. By default the environment's time limit, or 1,000 without one.
+        task, split: tags for every episode.
+        state: `state(env)` gives the true state to record beside each observation.
+        progress: called with no arguments after each episode.
+    """
+    require_integer("episodes", episodes, least=1)
+    require_integer("seed", seed, least=0)
+    if max_steps is not None:
+        require_integer("max_steps", max_steps, least=1)
+    borrowed = is_instance(env)
+    simulator = Simulator(env if borrowed else env_factory(env)())
+    try:
+        start_actor = actor_factory(policy, simulator.actions)
+        limit = max_steps or simulator.max_steps
+        played = []
+        for index, reset_seed in enumerate(reset_seeds(seed, episodes)):
+            rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1, index)))
+            parts = _play(simulator, start_actor, rng, reset_seed, limit, state, index)
+            played.append(Episode(**parts, task=task, split=split, seed=reset_seed))
+            if progress is not None:
+                progress()
+    finally:
+        if not borrowed:
+            simulator.close()
+    return Episodes(played, open_loop=policy is None, source=simulator.name)
+
+
+def reset_seeds(seed: int, episodes: int) -> range:
+    """The seed that `collect` resets each episode with.
+
+    They start at a hash of `seed`, so that seeds 0 and 1 share no episodes, nor any with a training run that
+    counted from 0. They fit in 31 bits, which some simulators need.
+    """
+    first = int(np.random.SeedSequence(seed, spawn_key=(0,)).generate_state(1)[0]) % (2**31 - 2**24)
+    return range(first, first + episodes)
+
+
+def require_integer(name: str, value: Any, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise WorldgaugeError(f"{name} is {value!r}. Give a whole number, {least} or more.")
+
+
+def _play(
+    simulator: Simulator,
+    start_actor: Callable[[np.random.Generator], Actor],
+    rng: np.random.Generator,
+    seed: int,
+    limit: int,
+    state: Callable[[Any], Any] | None,
+    index: int,
+) -> dict[str, Any]:
+    actions: list[np.ndarray] = []
+    rewards: list[float] = []
+    states = []
+    terminated = truncated = False
+    culprit = "The policy"
+    try:
+        act = start_actor(rng)
+        culprit = f"Resetting {simulator.name}"
+        observations = [simulator.reset(seed)]
+        while True:
+            if state is not None:
+                culprit = "The function given as state"
+                states.append(np.array(state(simulator.env)))
+            if terminated or truncated or len(rewards) == limit:
+                break
+            culprit = "The policy"
+            actions.append(act(simulator.raw_obs))
+            culprit = simulator.name
+            obs, reward, terminated, truncated = simulator.step(actions[-1])
+            observations.append(obs)
+            rewards.append(reward)
+    except Exception as error:
+        cause = error if isinstance(error, WorldgaugeError) else f"{type(error).__name__}: {error}"
+        raise WorldgaugeError(
+            f"{culprit} failed in episode {index} (reset seed {seed}) at step {len(rewards)}: {cause}"
+        ) from error
+    place = f"episode {index} (reset seed {seed}) of {simulator.name}"
+    return {
+        "obs": _stacked(observations, "observation", place),
+        "action": np.array(actions),
+        "reward": _stacked(rewards, "reward", place),
+        "terminated": terminated,
+        "state": _stacked(states, "state", place) if states else None,
+    }
+
+
+def _stacked(values: list, what: str, place: str) -> Any:
+    """One array, or one a key, of values that must be finite numbers of one shape."""
+    try:
+        stacked = stack(values)
+    except ValueError:
+        shapes = [[np.shape(part) for part in fields_of(value).values()] for value in values]
+        step = next(step for step, shape in enumerate(shapes) if shape != shapes[0])
+        raise DataError(
+            f"The {what} changes shape at step {step} of {place}, from {shapes[0]} to {shapes[step]}. "
+            "Pad it to one shape with a wrapper."
+        ) from None
+    for part in fields_of(stacked).values():
+        if part.dtype.kind not in "biuf":
+            raise DataError(f"The {what} in {place} is not made of numbers: it starts with {values[0]!r}.")
+        if part.dtype.kind == "f" and not np.isfinite(part).all():
+            step = int(np.argwhere(~np.isfinite(part))[0, 0])
+            raise DataError(
+                f"The {what} is NaN or infinite at step {step} of {place}. Check the environment."
+            )
+    return stacked

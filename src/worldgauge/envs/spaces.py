@@ -1,0 +1,125 @@
+"""Observations and actions of any Gymnasium space, as the arrays that episodes hold."""
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from operator import getitem
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from worldgauge.data.episodes import Observations
+from worldgauge.errors import WorldgaugeError
+
+_ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def array_parts(space: spaces.Space, path: tuple = ()) -> Iterator[tuple[tuple, spaces.Space]]:
+    """The parts of a space that are arrays, each with the keys that lead to it. Text and graphs are left out."""
+    if isinstance(space, _ARRAY_SPACES):
+        yield path, space
+    elif isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from array_parts(part, (*path, key))
+
+
+def observation_reader(space: spaces.Space) -> Callable[[Any], Observations]:
+    """A function that copies an observation into an array, or into a flat dict of arrays with "a/b" keys.
+
+    It copies because environments reuse their buffers. Values keep the type that the environment gave them.
+    """
+    if isinstance(space, _ARRAY_SPACES):
+        return np.array
+    paths = {"/".join(map(str, path)): path for path, _ in array_parts(space)}
+    if not paths:
+        raise WorldgaugeError(
+            f"The observation space {space} holds no arrays. Wrap the environment so that it observes a Box, "
+            "Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
+        )
+    return lambda obs: {key: np.array(reduce(getitem, path, obs)) for key, path in paths.items()}
+
+
+def stack(observations: Sequence[Any]) -> Observations:
+    """Observations along a new first axis."""
+    if isinstance(observations[0], dict):
+        return {key: np.array([obs[key] for obs in observations]) for key in observations[0]}
+    return np.array(observations)
+
+
+def map_obs(function: Callable[[np.ndarray], Any], obs: Observations) -> Any:
+    """Apply `function` to an array, or to each array of a dict."""
+    return {key: function(part) for key, part in obs.items()} if isinstance(obs, dict) else function(obs)
+
+
+class Actions:
+    """An action space's actions as arrays of one `shape` and `dtype`.
+
+    A Discrete action is an integer. A Dict or Tuple action is one vector, by `gymnasium.spaces.flatten`.
+    """
+
+    def __init__(self, space: spaces.Space) -> None:
+        self.space: Any = space
+        self._nested = not isinstance(space, _ARRAY_SPACES)
+        self._discrete = isinstance(space, spaces.Discrete)
+        if self._nested and not (isinstance(space, spaces.Dict | spaces.Tuple) and space.is_np_flattenable):
+            raise WorldgaugeError(
+                f"The action space {space} is not made of arrays. Wrap the environment so that it takes a Box, "
+                "Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
+            )
+        flat: Any = spaces.flatten_space(space) if self._nested else space
+        self.shape: tuple[int, ...] = flat.shape
+        self.dtype = np.dtype(flat.dtype)
+
+    def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """`count` independent random actions: uniform where bounded, and otherwise as `Box.sample` draws them."""
+        space, size = self.space, (count, *self.shape)
+        if self._nested:
+            seeded = copy.deepcopy(space)
+            seeded.seed(int(rng.integers(2**31)))
+            return np.array([spaces.flatten(space, seeded.sample()) for _ in range(count)], self.dtype)
+        if isinstance(space, spaces.Box):
+            return _sample_box(space, rng, size).astype(self.dtype)
+        choices = 2 if isinstance(space, spaces.MultiBinary) else space.n if self._discrete else space.nvec
+        return (getattr(space, "start", 0) + rng.integers(choices, size=size)).astype(self.dtype)
+
+    def to_env(self, action: Any) -> Any:
+        """A stored action as `env.step` takes it. A copy, since some environments clip in place."""
+        if self._discrete:
+            return int(action)
+        array = np.array(action, self.dtype)
+        return spaces.unflatten(self.space, array) if self._nested else array
+
+    def from_policy(self, action: Any) -> np.ndarray:
+        """What a policy returned, as it is stored. The environment gets these same bits, so that it replays."""
+        if self._nested:
+            action = spaces.flatten(self.space, action)
+        elif hasattr(action, "detach"):
+            action = action.detach().cpu().numpy()
+        given = np.asarray(action)
+        if given.dtype.kind not in "biuf" or (given.shape != self.shape and not self._fits(given)):
+            raise WorldgaugeError(f"it returned {action!r}, which is no action of {self.space}")
+        if given.dtype.kind == "f" and not np.isfinite(given).all():
+            raise WorldgaugeError(f"it returned {action!r}, which is not finite")
+        stored = given.astype(self.dtype).reshape(self.shape)
+        if self.dtype.kind != "f" and not self._nested:
+            exact = given.dtype == self.dtype or (stored == given.reshape(self.shape)).all()
+            if not (exact and self.space.contains(self.to_env(stored))):
+                raise WorldgaugeError(f"it returned {action!r}, which is no action of {self.space}")
+        return stored
+
+    def _fits(self, action: np.ndarray) -> bool:
+        """Whether it differs from an action only by axes of length 1, such as a batch of one."""
+        return action.squeeze().shape == tuple(size for size in self.shape if size != 1)
+
+
+def _sample_box(space: spaces.Box, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+    if space.low.dtype.kind != "f":
+        return rng.integers(space.low, space.high, size, endpoint=True)
+    below, above = np.isfinite(space.low), np.isfinite(space.high)
+    low, high = np.where(below, space.low, 0).astype(float), np.where(above, space.high, 0).astype(float)
+    uniform = low + (high - low) * rng.random(size)
+    if below.all() and above.all():
+        return uniform
+    tail = rng.exponential(size=size)
+    return np.select([below & above, below, above], [uniform, low + tail, high - tail], rng.normal(size=size))

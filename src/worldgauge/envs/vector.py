@@ -1,0 +1,54 @@
+"""A vector environment as a single one."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector.utils import concatenate, create_empty_array, iterate
+
+
+class OneAtATime(gymnasium.Env):
+    """Plays each episode to its end in the sub-environment that its seed picks.
+
+    Consecutive seeds go round the sub-environments, so short episodes are not favoured as they are where
+    the first to finish are kept, and an episode can be replayed from its seed alone.
+    """
+
+    def __init__(self, vector: Any) -> None:
+        self.vector = vector
+        self.observation_space = vector.single_observation_space
+        self.action_space = vector.single_action_space
+        self.spec = getattr(vector, "spec", None)
+        self.slot = 0
+        # Without vector wrappers, a sub-environment can be stepped alone.
+        self.parts = vector.envs if type(vector) is gymnasium.vector.SyncVectorEnv else None
+        self._resets_itself = "disabled" not in str(vector.metadata.get("autoreset_mode")).lower()
+
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
+        self.slot = (seed or 0) % self.vector.num_envs
+        if self.parts:
+            return self.parts[self.slot].reset(seed=seed, options=options)
+        # Sub-environment i is seeded with seed + i.
+        obs, _ = self.vector.reset(seed=None if seed is None else seed - self.slot, options=options)
+        return self._own(obs), {}
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict]:
+        if self.parts:
+            return self.parts[self.slot].step(action)
+        count, space = self.vector.num_envs, self.action_space
+        actions = concatenate(space, [action] * count, create_empty_array(space, count))
+        obs, reward, terminated, truncated, info = self.vector.step(actions)
+        obs, done = self._own(obs), np.logical_or(terminated, truncated)
+        if done[self.slot]:
+            # One that resets within the step returns the next episode's first observation.
+            final = info.get("final_obs", info.get("final_observation"))
+            obs = obs if final is None else final[self.slot]
+        elif done.any() and not self._resets_itself:
+            self.vector.reset(options={"reset_mask": done})
+        return obs, reward[self.slot], terminated[self.slot], truncated[self.slot], {}
+
+    def close(self) -> None:
+        self.vector.close()
+
+    def _own(self, batch: Any) -> Any:
+        return list(iterate(self.vector.observation_space, batch))[self.slot]
