@@ -1,15 +1,22 @@
-"""Episodes in the one time convention: `action[t]` is taken at `obs[t]` and yields `reward[t]` and `obs[t+1]`."""
+"""Episodes in one time convention: `action[t]` is taken at `obs[t]` and yields `reward[t]` and `obs[t+1]`."""
 
+import copy
 import hashlib
+import json
+import operator
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, overload
 
 import numpy as np
 
+from worldgauge.data.validation import first_non_finite, numeric_array, observation_arrays
 from worldgauge.errors import DataError
 
 Observations = np.ndarray | dict[str, np.ndarray]
+
+STEP_FIELDS = ("action", "reward", "state", "policy")
 
 
 def fields_of(obs: Any) -> dict[str, Any]:
@@ -19,13 +26,17 @@ def fields_of(obs: Any) -> dict[str, Any]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Episode:
-    """T+1 observations, and T actions and rewards."""
+    """T+1 observations, and T actions and rewards.
+
+    Each may be given as an array, a tensor or a list of steps, and is kept as a NumPy array. `obs` may be
+    a dict of those, or a list with one dict for each step; nested dicts get keys such as "arm/position".
+    """
 
     obs: Observations
     action: np.ndarray
     reward: np.ndarray | None = None
     terminated: bool | None = False
-    """True where the world ended it, False where it was cut off, None where the recording does not say which."""
+    """True where the world ended it, False where it was cut off, None where the recording does not say."""
     _: KW_ONLY
     task: str | None = None
     split: str | None = None
@@ -39,32 +50,92 @@ class Episode:
     """The recorded or searched probabilities of each discrete action, [T, actions]."""
 
     def __post_init__(self) -> None:
-        obs = self.obs
-        obs = {key: np.asarray(part) for key, part in obs.items()} if isinstance(obs, Mapping) else np.asarray(obs)
-        object.__setattr__(self, "obs", obs)
-        for name in ("action", "reward", "state", "policy"):
-            if getattr(self, name) is not None:
-                object.__setattr__(self, name, np.asarray(getattr(self, name)))
+        try:
+            self._convert()
+            self._check_lengths()
+        except DataError as error:
+            if self.name is None:
+                raise
+            raise DataError(f"Episode {self.name!r}: {error}") from None
+
+    def _convert(self) -> None:
+        values = vars(self)  # written to directly, because the class is frozen
+        values["obs"] = observation_arrays(self.obs)
+        if self.action is None:
+            raise DataError("action is None. Give one action for each step, zeros where there are none.")
+        for field in STEP_FIELDS:
+            if values[field] is not None:
+                values[field] = numeric_array(values[field], field)
+        if self.reward is not None and self.reward.ndim > 1:
+            if self.reward.size != len(self.reward):
+                raise DataError(f"reward has shape {self.reward.shape}. Give one number for each step.")
+            values["reward"] = self.reward.reshape(-1)
+        if self.terminated is not None and type(self.terminated) is not bool:
+            values["terminated"] = _flag(self.terminated)
+        for field in ("task", "split", "name"):
+            if values[field] is not None:
+                values[field] = str(values[field])
+        if self.seed is not None:
+            try:
+                values["seed"] = operator.index(self.seed)
+            except TypeError:
+                raise DataError(f"seed is {self.seed!r}. Give a whole number or None.") from None
+
+    def _check_lengths(self) -> None:
+        steps = len(self.action)
+        if steps == 0:
+            raise DataError("There is no action. An episode needs at least one, between two observations.")
+        for field, array in self.arrays():
+            needed = steps if field in ("action", "reward", "policy") else steps + 1
+            if len(array) != needed:
+                remedy = (
+                    "Give one for each action."
+                    if needed == steps
+                    else "Give T+1 for T actions: add what the last action led to, or drop that action."
+                )
+                raise DataError(
+                    f"{field} has {len(array)} steps, but {steps} actions need {needed}. {remedy}"
+                )
+        if self.policy is not None and self.policy.ndim != 2:
+            raise DataError(f"policy has shape {self.policy.shape}. Give probabilities as [steps, actions].")
 
     def __len__(self) -> int:
         return len(self.action)
+
+    def __repr__(self) -> str:
+        ending = {True: "terminated", False: "truncated", None: "ending unknown"}[self.terminated]
+        tags = [
+            f"{field}={value!r}"
+            for field in ("name", "task", "split", "seed")
+            if (value := getattr(self, field)) is not None
+        ]
+        return f"Episode({', '.join([f'{len(self)} steps', _layout_in_words(self), ending, *tags])})"
+
+    @property
+    def truncated(self) -> bool | None:
+        """True where it was cut off, as by a time limit. None where the recording does not say."""
+        return None if self.terminated is None else not self.terminated
 
     def arrays(self) -> Iterator[tuple[str, np.ndarray]]:
         """Each array that the episode holds, under the name that messages use for it."""
         for key, part in fields_of(self.obs).items():
             yield (f"obs[{key!r}]" if key else "obs"), part
-        for name in ("action", "reward", "state", "policy"):
+        for name in STEP_FIELDS:
             if getattr(self, name) is not None:
                 yield name, getattr(self, name)
 
 
 class Episodes(Sequence[Episode]):
-    """Episodes of one observation and action layout.
+    """Episodes of one observation and action layout, with no NaN or infinity in them.
+
+    A slice, a list of indices or a mask gives other `Episodes`, and `a + b` joins two sets. Neither copies
+    the arrays.
 
     Args:
         open_loop: True says that the actions did not react to the observations.
         names: one name for each element of a vector observation.
-        angles: the indices of the elements of a vector observation that are angles in radians and wrap.
+        angles: the elements of a vector observation that are angles in radians and wrap, by index or by
+            name. They are kept as indices.
         source: where they came from, for the report.
     """
 
@@ -74,34 +145,113 @@ class Episodes(Sequence[Episode]):
         open_loop: bool = False,
         *,
         names: Sequence[str] | None = None,
-        angles: Sequence[int] = (),
+        angles: Sequence[int | str] = (),
         source: str | None = None,
     ) -> None:
-        self._episodes = tuple(episodes)
-        self.open_loop = open_loop
-        self.names = None if names is None else tuple(names)
-        self.angles = tuple(angles)
+        self._episodes = in_one_layout([episodes] if isinstance(episodes, Episode) else episodes)
+        for index, episode in enumerate(self._episodes):
+            for field, array in episode.arrays():
+                if place := first_non_finite(array):
+                    raise DataError(
+                        f"{describe(index, episode)}: {field} is {place}. "
+                        "Repair the value, end the episode before it, or leave the episode out."
+                    )
+        self.open_loop = bool(open_loop)
+        self.names = None if names is None else tuple(map(str, names))
+        if self.names is not None and len(self.names) != (width := self._vector_width("names")):
+            raise DataError(f"There are {len(self.names)} names for {width} elements. Give one for each.")
+        angles = [angles] if isinstance(angles, str | int) else angles
+        self.angles = tuple(sorted({self._element(angle) for angle in angles}))
         self.source = source
-        if not self._episodes:
-            raise DataError("There are no episodes. Give at least one.")
+
+    def _vector_width(self, argument: str) -> int:
+        obs = self._episodes[0].obs
+        if isinstance(obs, dict) or obs.ndim > 2:
+            raise DataError(
+                f"{argument}= describes a vector observation, but these episodes hold "
+                f"{_layout_in_words(self._episodes[0])}. Leave it out."
+            )
+        return obs[0].size
+
+    def _element(self, angle: int | str) -> int:
+        width = self._vector_width("angles")
+        names = [name.casefold() for name in self.names or ()]
+        if isinstance(angle, str) and angle.casefold() in names:
+            return names.index(angle.casefold())
+        if isinstance(angle, int | np.integer) and -width <= angle < width:
+            return int(angle) % width
+        known = f", or one of {list(self.names)}" if self.names else ""
+        raise DataError(f"angles= holds {angle!r}. Give an index from 0 to {width - 1}{known}.")
 
     def __len__(self) -> int:
         return len(self._episodes)
 
+    def __iter__(self) -> Iterator[Episode]:
+        return iter(self._episodes)
+
     @overload
     def __getitem__(self, index: int) -> Episode: ...
     @overload
-    def __getitem__(self, index: slice | Sequence[int]) -> "Episodes": ...
-    def __getitem__(self, index: int | slice | Sequence[int]) -> "Episode | Episodes":
+    def __getitem__(self, index: slice | Sequence[int] | np.ndarray) -> "Episodes": ...
+    def __getitem__(self, index: int | slice | Sequence[int] | np.ndarray) -> "Episode | Episodes":
         if isinstance(index, int | np.integer):
             return self._episodes[index]
         if isinstance(index, slice):
-            return self.with_episodes(self._episodes[index])
-        return self.with_episodes(self._episodes[i] for i in index)
+            return self._holding(self._episodes[index])
+        if np.asarray(index).dtype == bool:
+            index = np.arange(len(self))[index]
+        return self._holding(self._episodes[i] for i in index)
+
+    def __add__(self, other: "Episodes") -> "Episodes":
+        if not isinstance(other, Episodes):
+            return NotImplemented
+        for field in ("names", "angles"):
+            ours, theirs = getattr(self, field), getattr(other, field)
+            if ours and theirs and ours != theirs:
+                raise DataError(f"The two sets have other {field}: {ours} and {theirs}. Make them agree.")
+        joined = self._holding(in_one_layout([*self, *other]))
+        joined.open_loop = self.open_loop and other.open_loop
+        joined.names, joined.angles = self.names or other.names, self.angles or other.angles
+        joined.source = " + ".join(dict.fromkeys(filter(None, [self.source, other.source]))) or None
+        return joined
+
+    def __repr__(self) -> str:
+        lengths = self.lengths
+        span = f"{lengths.min()}" if np.ptp(lengths) == 0 else f"{lengths.min()} to {lengths.max()}"
+        return (
+            f"Episodes({len(self)} of {span} steps, {lengths.sum()} transitions, "
+            f"{_layout_in_words(self[0])}{', open loop' if self.open_loop else ''})"
+        )
+
+    def _holding(self, checked: Iterable[Episode]) -> "Episodes":
+        other = copy.copy(self)
+        other._episodes = _not_empty(checked)
+        return other
 
     def with_episodes(self, episodes: Iterable[Episode]) -> "Episodes":
         """Other episodes under the same description."""
         return Episodes(episodes, self.open_loop, names=self.names, angles=self.angles, source=self.source)
+
+    def tagged(self, *, task: str | None = None, split: str | None = None) -> "Episodes":
+        """The same episodes with a task, a split or both. A report gives its measures by each."""
+        tags: dict[str, Any] = {k: v for k, v in (("task", task), ("split", split)) if v is not None}
+        return self._holding(replace(episode, **tags) for episode in self) if tags else self
+
+    def split(self, *shares: float, seed: int = 0) -> tuple["Episodes", ...]:
+        """Deal whole episodes at random into parts: `train, test = episodes.split(0.8)`.
+
+        Where the shares add up to less than 1, a last part holds the rest. Each task is dealt in about the
+        same shares, copies of one episode stay together, and a part keeps the episodes' order.
+        """
+        from worldgauge.data.splits import deal
+
+        return tuple(self[part] for part in deal(self, shares, seed))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file that `load_episodes` reads back exactly. It is an .npz with no pickle in it."""
+        from worldgauge.data.formats.native import write
+
+        write(self, path)
 
     @property
     def lengths(self) -> np.ndarray:
@@ -109,10 +259,83 @@ class Episodes(Sequence[Episode]):
         return np.array([len(episode) for episode in self])
 
     def fingerprint(self) -> str:
-        """A SHA-256 hash of the content."""
-        digest = hashlib.sha256()
+        """A SHA-256 hash of the arrays, endings, tags, seeds and description, but not of where they lay."""
+        digest = hashlib.sha256(json.dumps([self.open_loop, self.names, self.angles]).encode())
         for episode in self:
-            for name, array in episode.arrays():
-                digest.update(f"{name}{array.dtype}{array.shape}".encode())
+            digest.update(
+                json.dumps([episode.terminated, episode.task, episode.split, episode.seed]).encode()
+            )
+            for name, array in sorted(episode.arrays(), key=operator.itemgetter(0)):
+                digest.update(f"{name}{array.dtype.str}{array.shape}".encode())
                 digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
+
+
+def describe(index: int, episode: Episode) -> str:
+    """How a message names an episode."""
+    return f"Episode {index}" + ("" if episode.name in (None, str(index)) else f" ({episode.name!r})")
+
+
+def in_one_layout(given: Iterable[Episode]) -> tuple[Episode, ...]:
+    """The episodes with one order of keys and one dtype a field. Other differences are refused."""
+    episodes = _not_empty(given)
+    layouts: dict[tuple[Any, ...], int] = {}
+    for index, episode in enumerate(episodes):
+        if not isinstance(episode, Episode):
+            raise DataError(
+                f"Item {index} is a {type(episode).__name__}. Wrap each in wg.Episode(obs, action, reward)."
+            )
+        layouts.setdefault(tuple((name, a.shape[1:], a.dtype) for name, a in episode.arrays()), index)
+    if len(layouts) == 1:
+        return episodes
+    dtypes = {name: array.dtype for name, array in episodes[0].arrays()}
+    for index in layouts.values():
+        _refuse_other_layout(episodes, index)
+        dtypes = {name: np.result_type(dtypes[name], array) for name, array in episodes[index].arrays()}
+    keys = list(fields_of(episodes[0].obs))
+    return tuple(_converted(episode, keys, dtypes) for episode in episodes)
+
+
+def _refuse_other_layout(episodes: Sequence[Episode], index: int) -> None:
+    first, other = dict(episodes[0].arrays()), dict(episodes[index].arrays())
+    place = describe(index, episodes[index])
+    for name in (*first, *other):
+        if name not in first or name not in other:
+            raise DataError(
+                f"{place} has {'no ' if name in first else ''}{name}, unlike episode 0. "
+                "Give it in every episode or in none."
+            )
+        ours, theirs = first[name], other[name]
+        # Bytes and floats put frames on different scales, so a common dtype would hide an error.
+        scales_differ = ours.ndim > 2 and (ours.dtype == np.uint8) != (theirs.dtype == np.uint8)
+        if ours.shape[1:] != theirs.shape[1:] or scales_differ:
+            raise DataError(
+                f"{place}: each step of {name} is {theirs.dtype} of shape {theirs.shape[1:]}, but in episode "
+                f"0 it is {ours.dtype} of shape {ours.shape[1:]}. Give all episodes the same layout."
+            )
+
+
+def _converted(episode: Episode, keys: list[str], dtypes: Mapping[str, np.dtype]) -> Episode:
+    arrays = [(name, array.astype(dtypes[name], copy=False)) for name, array in episode.arrays()]
+    obs = {key: array for key, (_, array) in zip(fields_of(episode.obs), arrays, strict=False)}
+    others: dict[str, Any] = dict(arrays[len(obs) :])
+    return replace(episode, obs=obs[""] if "" in obs else {key: obs[key] for key in keys}, **others)
+
+
+def _not_empty(episodes: Iterable[Episode]) -> tuple[Episode, ...]:
+    if not (held := tuple(episodes)):
+        raise DataError("There are no episodes. Give at least one.")
+    return held
+
+
+def _flag(terminated: Any) -> bool:
+    flags = np.asarray(terminated.tolist() if hasattr(terminated, "tolist") else terminated)
+    if flags.size != 1 or flags.item() not in (0, 1):
+        raise DataError(
+            "terminated says how the episode ended. Give True, False or None, such as the last flag."
+        )
+    return bool(flags.item())
+
+
+def _layout_in_words(episode: Episode) -> str:
+    return ", ".join(f"{name} {array.dtype}{list(array.shape[1:]) or ''}" for name, array in episode.arrays())

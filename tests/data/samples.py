@@ -1,0 +1,35 @@
+"""Small episodes for the tests of the data layer."""
+
+import numpy as np
+
+from worldgauge.data.episodes import Episode, Episodes, fields_of
+
+
+def walks(lengths=(5, 8, 6), seed=0, dtype=np.float64, **tags):
+    """x' = x + a from a random start; the reward is the sum of x'. Even episodes terminate."""
+    rng = np.random.default_rng(seed)
+    episodes = []
+    for index, steps in enumerate(lengths):
+        action = rng.normal(size=(steps, 2))
+        obs = np.cumsum(np.concatenate([10 * rng.normal(size=(1, 2)), action]), axis=0).astype(dtype)
+        episodes.append(Episode(obs, action.astype(dtype), obs[1:].sum(1), index % 2 == 0, **tags))
+    return Episodes(episodes)
+
+
+def cut(episode, start, stop):
+    return Episode(episode.obs[start : stop + 1], episode.action[start:stop], episode.reward[start:stop])
+
+
+def without_last_step(episodes):
+    return Episodes(cut(episode, 0, len(episode) - 1) for episode in episodes)
+
+
+def assert_same(loaded, expected, endings=True):
+    assert list(loaded.lengths) == list(expected.lengths)
+    for ours, theirs in zip(loaded, expected, strict=True):
+        assert fields_of(ours.obs).keys() == fields_of(theirs.obs).keys()
+        for key, part in fields_of(theirs.obs).items():
+            np.testing.assert_array_equal(fields_of(ours.obs)[key], part)
+        np.testing.assert_array_equal(ours.action, theirs.action)
+        np.testing.assert_array_equal(ours.reward, theirs.reward)
+        assert not endings or ours.terminated is theirs.terminated
