@@ -1,0 +1,75 @@
+"""Checks of the arguments that distributions share.
+
+Values are checked only where they can be read for free. On an accelerator or under a trace, a bad value
+gives a NaN score instead. NaN and infinity always pass, so that a diverged model is scored as one.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, as_array, like, namespace, on_host, to_numpy
+from ..errors import WorldgaugeError
+
+
+def one_of(owner: str, **choices: Any) -> tuple[str, Any]:
+    """The name and value of the one keyword that was given."""
+    given = [item for item in choices.items() if item[1] is not None]
+    if len(given) != 1:
+        names = ", ".join(f"{name}=" for name in choices)
+        raise WorldgaugeError(f"{owner} takes exactly one of {names} and got {len(given)}.")
+    return given[0]
+
+
+def paired(mean: Any, scale: Any, name: str) -> tuple[Array, Array]:
+    """A mean and a scale in one library. A bare number takes the precision of the other."""
+    first, second = as_array(mean, "mean"), as_array(scale, name)
+    if type(first) is np.ndarray and (type(second) is not np.ndarray or type(mean) in (int, float)):
+        return like(first, second), second
+    if type(scale) in (int, float) or namespace(first) is not namespace(second):
+        return first, like(second, first)
+    return first, second
+
+
+def spread(x: Array, shape: tuple[int, ...], name: str) -> Array:
+    """`x` as a view of the given shape, for a parameter that the batch shares."""
+    if x.shape == shape:
+        return x
+    if x.ndim > len(shape) or any(a not in (1, b) for a, b in zip(x.shape[::-1], shape[::-1], strict=False)):
+        raise WorldgaugeError(
+            f"`{name}` is shaped {tuple(x.shape)}, and must be shaped {tuple(shape)} or broadcast to that."
+        )
+    return namespace(x).broadcast_to(x, tuple(shape))
+
+
+def first_index(mask: np.ndarray) -> tuple[int, ...]:
+    return tuple(int(i) for i in np.unravel_index(np.argmax(mask), mask.shape))
+
+
+def check_range(x: Array, name: str, remedy: str, high: float | None = None) -> None:
+    """Refuse a finite value under 0 or over `high`."""
+    if not on_host(x) or 0 in x.shape:
+        return
+    values = to_numpy(x)
+    if values.min() >= 0 and (high is None or values.max() <= high):
+        return
+    bad = np.isfinite(values) & ((values < 0) | (values > (np.inf if high is None else high)))
+    if bad.any():
+        index = first_index(bad)
+        rule = "must not be negative" if high is None else f"must lie between 0 and {high:g}"
+        raise WorldgaugeError(f"`{name}` {rule}, and is {values[index]:g} at index {index}. {remedy}")
+
+
+def check_probabilities(probs: Array, name: str, remedy: str) -> None:
+    """Refuse rows that are not probabilities. The tolerance lets the rounding of half precision through."""
+    check_range(probs, name, remedy)
+    if not on_host(probs):
+        return
+    with np.errstate(all="ignore"):
+        totals = np.einsum("...i->...", to_numpy(probs), dtype=np.float32, casting="unsafe")
+        bad = np.isfinite(totals) & (abs(totals - 1) > 0.02)
+    if bad.any():
+        index = first_index(bad)
+        raise WorldgaugeError(
+            f"`{name}` must sum to 1 over its last axis, and sums to {totals[index]:g} at index {index}. {remedy}"
+        )

@@ -1,0 +1,110 @@
+"""Distributions with a location and a scale for each element."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, like, namespace, quietly, widen
+from ..arrays.elementwise import exp, log, real, sqrt, where
+from .arguments import check_range, one_of, paired, spread
+from .base import Distribution
+
+# The forms that a scale comes in. It stays in its form, so that building a distribution costs nothing.
+STD, VAR, LOGVAR = range(3)
+_FORMS = {"std": STD, "var": VAR, "logvar": LOGVAR}
+
+
+def std_of(scale: Array, form: int) -> Array:
+    if form == LOGVAR:
+        return exp(real(scale)(0.5) * scale)
+    if form == VAR:
+        return sqrt(scale)
+    return where(scale < 0, real(scale)(math.nan), scale)
+
+
+def inverse_std_of(scale: Array, form: int) -> Array:
+    if form == LOGVAR:
+        return exp(real(scale)(-0.5) * scale)
+    return real(scale)(1) / (sqrt(scale) if form == VAR else scale)
+
+
+def logvar_of(scale: Array, form: int) -> Array:
+    if form == LOGVAR:
+        return scale
+    return log(scale) if form == VAR else real(scale)(2) * log(scale)
+
+
+class _LocationScale(Distribution):
+    _arrays = ("loc", "scale")
+
+    def _set(self, mean: Any, scale: Any, name: str, event_dims: int | None) -> None:
+        mean, scale = paired(mean, scale, name)
+        if name != "logvar":
+            check_range(scale, name, "If it is a logarithm, exponentiate it or pass logvar=.")
+        if mean.shape != scale.shape:
+            if mean.ndim == 0:
+                mean = namespace(mean).broadcast_to(mean, tuple(scale.shape))
+            scale = spread(scale, mean.shape, name)
+        self.loc, self.scale = mean, scale
+        self._set_event_dims(event_dims, 1)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.loc.shape)
+
+    @property
+    def mean(self) -> Array:
+        return self.loc
+
+
+class Normal(_LocationScale):
+    """Independent Gaussians. Name the scale: `std`, `var` or `logvar`, shaped like `mean` or broadcasting to it.
+
+    `event_dims` is 1 by default: the last axis is one sample.
+    """
+
+    def __init__(
+        self,
+        mean: Any,
+        *,
+        std: Any = None,
+        var: Any = None,
+        logvar: Any = None,
+        event_dims: int | None = None,
+    ) -> None:
+        name, scale = one_of("Normal", std=std, var=var, logvar=logvar)
+        self.scale_form = _FORMS[name]
+        self._set(mean, scale, name, event_dims)
+
+    @property
+    @quietly
+    def std(self) -> Array:
+        return std_of(widen(self.scale), self.scale_form)
+
+    @property
+    @quietly
+    def variance(self) -> Array:
+        return self.std**2
+
+    @quietly
+    def sample(self, rng: np.random.Generator) -> Array:
+        mean = widen(self.loc)
+        return mean + self.std * like(rng.standard_normal(self.shape), mean)
+
+
+class Laplace(_LocationScale):
+    """Independent Laplace distributions, with density exp(−|y − mean| / scale) / (2 scale)."""
+
+    def __init__(self, mean: Any, *, scale: Any, event_dims: int | None = None) -> None:
+        self._set(mean, scale, "scale", event_dims)
+
+    @property
+    @quietly
+    def variance(self) -> Array:
+        return 2 * std_of(widen(self.scale), STD) ** 2
+
+    @quietly
+    def sample(self, rng: np.random.Generator) -> Array:
+        mean = widen(self.loc)
+        return mean + std_of(widen(self.scale), STD) * like(rng.laplace(size=self.shape), mean)

@@ -1,0 +1,66 @@
+"""Read a `torch.distributions` object as one of ours."""
+
+import sys
+from typing import Any
+
+from ..errors import WorldgaugeError
+from .base import Distribution
+from .continuous import Laplace, Normal
+from .discrete import Bernoulli, Categorical
+from .multivariate import MultivariateNormal
+
+
+def as_distribution(x: Any) -> Distribution | None:
+    """Our own distributions unchanged, PyTorch's converted, and None for anything else, such as an array.
+
+    A converted distribution keeps its tensors, their gradients and its event axes, so `nll` equals `-log_prob`.
+    """
+    if isinstance(x, Distribution):
+        return x
+    if isinstance(x, getattr(sys.modules.get("torch.distributions"), "Distribution", ())):
+        return _from_torch(x)
+    return None
+
+
+def _from_torch(x: Any) -> Distribution:
+    from .composite import Mixture  # A Mixture converts its components, so the two modules need each other.
+
+    torch = sys.modules["torch.distributions"]
+
+    def follows(*kinds: Any) -> bool:
+        # A subclass may change how it samples. One that changes the density is another distribution.
+        return any(isinstance(x, kind) and type(x).log_prob is kind.log_prob for kind in kinds)
+
+    if follows(torch.Independent):
+        return _from_torch(x.base_dist).over(len(x.batch_shape))
+    if follows(torch.Normal):
+        return Normal(x.loc, std=x.scale, event_dims=0)
+    if follows(torch.Laplace):
+        return Laplace(x.loc, scale=x.scale, event_dims=0)
+    if follows(torch.MultivariateNormal, torch.LowRankMultivariateNormal):
+        return MultivariateNormal(x.loc, scale_tril=x.scale_tril)
+    if follows(torch.Categorical, torch.OneHotCategorical):
+        return Categorical(**_as_given(getattr(x, "_categorical", x)))
+    if follows(torch.Bernoulli):
+        return Bernoulli(**_as_given(x))
+    if follows(torch.MixtureSameFamily):
+        stacked = _from_torch(x.component_distribution)
+        axis = len(stacked.batch_shape) - 1
+        components = [stacked.map(lambda a, k=k: a.select(axis, k)) for k in range(stacked.batch_shape[-1])]  # type: ignore[misc]
+        shape = stacked.batch_shape
+        return Mixture(
+            components, **{name: a.expand(shape) for name, a in _as_given(x.mixture_distribution).items()}
+        )
+    if follows(torch.TransformedDistribution) and not x.transforms:
+        return _from_torch(x.base_dist)
+    raise WorldgaugeError(
+        f"A {type(x).__name__} cannot be scored in closed form. Pass draws of it, as wg.Samples(d.sample((64,))), or "
+        "a point forecast, such as its mean. The PyTorch distributions that convert are Normal, Laplace, "
+        "MultivariateNormal, LowRankMultivariateNormal, Categorical, OneHotCategorical, Bernoulli, Independent and "
+        "MixtureSameFamily, and subclasses that keep their log_prob."
+    )
+
+
+def _as_given(x: Any) -> dict[str, Any]:
+    """The parameter that the user gave: PyTorch clamps probabilities when it derives logits from them."""
+    return {"probs": x.probs} if x._param is x.__dict__.get("probs") else {"logits": x.logits}

@@ -1,0 +1,144 @@
+"""Distributions over classes."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, as_array, like, namespace, on_host, quietly, to_numpy, widen
+from ..arrays.reductions import log_of_probability, log_softmax, sum_last
+from ..errors import WorldgaugeError
+from .arguments import check_probabilities, check_range, one_of
+from .base import Distribution
+
+
+class _Discrete(Distribution):
+    _arrays = ("values",)
+    values: Array
+    from_logits: bool
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.values.shape)
+
+    @property
+    def probs(self) -> Array:
+        raise NotImplementedError
+
+    @property
+    def mean(self) -> Array:
+        return self.probs
+
+    @property
+    @quietly
+    def variance(self) -> Array:
+        probs = self.probs
+        return probs * (1 - probs)
+
+
+class Categorical(_Discrete):
+    """A choice among the classes on the last axis of `logits` or `probs`.
+
+    Its moments are those of the one-hot vector. A target is class indices [...], or one-hot or soft
+    [..., classes]. `event_dims` does not count the class axis: Dreamer's [..., 32, 32] latents pass 1.
+    """
+
+    def __init__(self, *, logits: Any = None, probs: Any = None, event_dims: int | None = None) -> None:
+        name, values = one_of("Categorical", logits=logits, probs=probs)
+        self.values, self.from_logits = as_array(values, name), name == "logits"
+        if self.values.ndim == 0 or self.values.shape[-1] == 0:
+            raise WorldgaugeError(f"`{name}` is shaped {self.shape}, and needs a last axis of classes.")
+        if not self.from_logits:
+            check_probabilities(self.values, name, "If these are scores before a softmax, pass logits=.")
+        self._set_event_dims(event_dims, 0)
+
+    @property
+    def draw_shape(self) -> tuple[int, ...]:
+        return self.shape[:-1]
+
+    @property
+    @quietly
+    def log_probs(self) -> Array:
+        return log_softmax(widen(self.values)) if self.from_logits else log_of_probability(self.probs)
+
+    @property
+    @quietly
+    def probs(self) -> Array:
+        xp = namespace(self.values)
+        if self.from_logits:
+            return xp.exp(self.log_probs)
+        probs = widen(self.values)
+        probs = xp.where((probs < 0) | (probs == math.inf), math.nan, probs)
+        return probs / sum_last(probs)[..., None]
+
+    @property
+    def mode(self) -> Array:
+        """The most probable class."""
+        return namespace(self.values).argmax(self.values, axis=-1)
+
+    @quietly
+    def sample(self, rng: np.random.Generator) -> Array:
+        """Class indices. A row of NaN has no class to give, and gives 0."""
+        xp = namespace(self.values)
+        cumulative = xp.cumsum(self.probs, -1)
+        # Drawn from (0, 1], so that a class of no probability is never reached from either end.
+        level = like(1 - rng.random((*self.draw_shape, 1)), cumulative) * cumulative[..., -1:]
+        return (cumulative < level).sum(-1)
+
+
+@quietly
+def one_hot(target: Array, shape: tuple[int, ...]) -> Array:
+    """A float `target`, of class indices or of class weights, as class weights of the given shape."""
+    if tuple(target.shape) == shape:
+        check_probabilities(target, "target", "Pass one-hot rows, or class indices without the last axis.")
+        return target
+    xp = namespace(target)
+    hits = target[..., None] == like(np.arange(shape[-1]), target)
+    found = xp.any(hits, axis=-1)
+    if on_host(found) and not found.all():
+        values = to_numpy(target)
+        if len(unknown := values[~to_numpy(found) & np.isfinite(values)]):
+            raise WorldgaugeError(
+                f"`target` holds {unknown[0]:g}, which is not a class: with {shape[-1]} classes, the indices are "
+                f"the whole numbers from 0 to {shape[-1] - 1}."
+            )
+    return xp.where(found[..., None], like(hits, target), math.nan)
+
+
+class Bernoulli(_Discrete):
+    """Independent events, each with its own `logits` or `probs`. A target is 0, 1, or a share in between."""
+
+    def __init__(self, *, logits: Any = None, probs: Any = None, event_dims: int | None = None) -> None:
+        name, values = one_of("Bernoulli", logits=logits, probs=probs)
+        self.values, self.from_logits = as_array(values, name), name == "logits"
+        if not self.from_logits:
+            check_range(self.values, name, "If these are scores before a sigmoid, pass logits=.", high=1)
+        self._set_event_dims(event_dims, 0)
+
+    @property
+    @quietly
+    def log_probs(self) -> tuple[Array, Array]:
+        """The log probabilities of 0 and of 1."""
+        xp = namespace(self.values)
+        if self.from_logits:
+            logits = widen(self.values)
+            zero = xp.zeros_like(logits)
+            return -xp.logaddexp(zero, logits), -xp.logaddexp(zero, -logits)
+        probs = self.probs
+        return xp.where(
+            probs == 1, -math.inf, xp.log1p(-xp.where(probs == 1, 0.0, probs))
+        ), log_of_probability(probs)
+
+    @property
+    @quietly
+    def probs(self) -> Array:
+        xp = namespace(self.values)
+        if self.from_logits:
+            return xp.exp(self.log_probs[1])
+        probs = widen(self.values)
+        return xp.where((probs < 0) | (probs > 1), math.nan, probs)
+
+    @quietly
+    def sample(self, rng: np.random.Generator) -> Array:
+        probs = self.probs
+        return like(like(1 - rng.random(self.shape), probs) <= probs, probs) + 0 * probs

@@ -1,0 +1,92 @@
+"""Forecasts that have no density: a set of draws, or a single point."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, as_array, is_tensor, namespace, quietly, widen
+from ..arrays.reductions import mean_last, sum_last
+from ..errors import WorldgaugeError
+from .base import Distribution
+
+
+class Samples(Distribution):
+    """Independent draws of a forecast, stacked along `axis`. `event_dims` is 1 by default and leaves that axis out."""
+
+    _arrays = ("draws",)
+
+    def __init__(self, samples: Any, axis: int = 0, *, event_dims: int | None = None) -> None:
+        samples = as_array(samples, "samples")
+        if not -samples.ndim <= axis < samples.ndim or samples.shape[axis] == 0:
+            raise WorldgaugeError(
+                f"`samples` is shaped {tuple(samples.shape)}, and has no draws along axis {axis}."
+            )
+        self.draws = namespace(samples).moveaxis(samples, axis, -1)
+        """A view with the draws on the last axis."""
+        self._set_event_dims(event_dims, 1)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.draws.shape[:-1])
+
+    @property
+    def count(self) -> int:
+        """The number of draws."""
+        return self.draws.shape[-1]
+
+    @property
+    def has_density(self) -> bool:
+        return False
+
+    @property
+    def factorised(self) -> bool:
+        return self.event_dims == 0
+
+    @property
+    @quietly
+    def mean(self) -> Array:
+        return mean_last(widen(self.draws))
+
+    @property
+    @quietly
+    def variance(self) -> Array:
+        """The unbiased estimate, which is NaN from one draw."""
+        return sum_last((widen(self.draws) - self.mean[..., None]) ** 2) / (self.count - 1)
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        """One of the draws for each sample, whole."""
+        chosen = rng.integers(self.count, size=self.batch_shape + (1,) * (self.event_dims + 1))
+        xp = namespace(self.draws)
+        if is_tensor(self.draws):
+            return self.draws.take_along_dim(xp.asarray(chosen, device=self.draws.device), -1)[..., 0]
+        return xp.take_along_axis(self.draws, chosen, axis=-1)[..., 0]
+
+
+class Point(Distribution):
+    """A forecast with no spread. Metrics and `Concat` wrap a plain array in this."""
+
+    _arrays = ("value",)
+
+    def __init__(self, value: Any, *, event_dims: int | None = None) -> None:
+        self.value = as_array(value, "forecast")
+        self._set_event_dims(event_dims, 1)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.value.shape)
+
+    @property
+    def has_density(self) -> bool:
+        return False
+
+    @property
+    def mean(self) -> Array:
+        return self.value
+
+    @property
+    @quietly
+    def variance(self) -> Array:
+        return 0 * abs(widen(self.value))
+
+    def sample(self, rng: np.random.Generator) -> Array:
+        return self.value

@@ -1,0 +1,121 @@
+"""The Gaussian with a full covariance."""
+
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, is_tensor, like, namespace, on_host, quietly, to_numpy, widen
+from ..arrays.reductions import sum_last
+from ..errors import WorldgaugeError
+from .arguments import check_range, first_index, one_of, paired, spread
+from .base import Distribution
+from .continuous import Normal
+
+
+class MultivariateNormal(Distribution):
+    """A Gaussian over the last axis of `mean`, with `cov` or its lower Cholesky factor `scale_tril`, [..., D, D].
+
+    A covariance that is not symmetric positive definite is refused by its index. One that holds NaN or
+    infinity, or a dimension with no variance at all, is kept and gets a NaN likelihood.
+    """
+
+    _arrays = ("loc", "scale_tril")
+
+    def __init__(
+        self, mean: Any, *, cov: Any = None, scale_tril: Any = None, event_dims: int | None = None
+    ) -> None:
+        name, matrix = one_of("MultivariateNormal", cov=cov, scale_tril=scale_tril)
+        mean, matrix = paired(mean, matrix, name)
+        if mean.ndim == 0 or tuple(matrix.shape[-2:]) != (mean.shape[-1],) * 2:
+            raise WorldgaugeError(
+                f"`mean` is shaped {tuple(mean.shape)} and `{name}` {tuple(matrix.shape)}. They must be [..., D] "
+                "and [..., D, D]. For a diagonal covariance, use Normal."
+            )
+        if name == "cov":
+            matrix = _cholesky(widen(matrix))
+        elif on_host(matrix):
+            _check_lower(to_numpy(matrix))
+        self.loc, self.scale_tril = mean, spread(matrix, (*mean.shape, mean.shape[-1]), name)
+        self._set_event_dims(event_dims, 1)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.loc.shape)
+
+    @property
+    def joint_dims(self) -> int:
+        return 1
+
+    @property
+    def mean(self) -> Array:
+        return self.loc
+
+    @property
+    @quietly
+    def variance(self) -> Array:
+        return sum_last(widen(self.scale_tril) ** 2)
+
+    def marginals(self) -> Normal:
+        return Normal(self.loc, var=self.variance, event_dims=0)
+
+    @quietly
+    def sample(self, rng: np.random.Generator) -> Array:
+        factor = widen(self.scale_tril)
+        return self.loc + (factor @ like(rng.standard_normal((*self.shape, 1)), factor))[..., 0]
+
+
+def _check_lower(factor: np.ndarray) -> None:
+    above = np.zeros(factor.shape[:-2], bool)
+    for row in range(factor.shape[-1] - 1):
+        entries = factor[..., row, row + 1 :]
+        above |= (np.isfinite(entries) & (entries != 0)).any(-1)
+    if above.any():
+        raise WorldgaugeError(
+            f"`scale_tril` has entries above the diagonal at index {first_index(above)}. "
+            "Pass the lower Cholesky factor, or the covariance as cov=."
+        )
+    check_range(np.diagonal(factor, 0, -2, -1), "scale_tril's diagonal", "Pass it through exp or softplus.")
+
+
+@quietly
+def _cholesky(cov: Array) -> Array:
+    xp = namespace(cov)
+    identity = like(np.eye(cov.shape[-1]), cov)
+    # Diverged matrices and constant dimensions are stood in for while the rest is factored.
+    finite = xp.all(xp.isfinite(cov), axis=(-2, -1))[..., None, None]
+    constant = xp.all(cov == 0, axis=-1)[..., None] * identity
+    usable = xp.where(finite, cov + constant, identity)
+    scale = xp.sqrt(abs(sum_last(usable * identity)))
+    # Asymmetry is judged on the correlations, where rounding is the same size in any units.
+    skewed = xp.any(
+        abs(usable - xp.swapaxes(usable, -2, -1)) > 1e-3 * scale[..., None] * scale[..., None, :],
+        axis=(-2, -1),
+    )
+    factor, failed = _factored(usable)
+    for problem, bad in (("symmetric", skewed), ("positive definite", failed)):
+        if on_host(bad) and bad.any():
+            raise WorldgaugeError(
+                f"`cov` is not {problem} at index {first_index(to_numpy(bad))}. "
+                "Build it as L @ L.T and pass L as scale_tril=, or add a little to its diagonal."
+            )
+    return xp.where(finite & ~(skewed | failed)[..., None, None], factor - constant, math.nan)
+
+
+def _factored(cov: Array) -> tuple[Array, Array]:
+    """The Cholesky factors, and which matrices have none."""
+    if is_tensor(cov):
+        factor, info = sys.modules["torch"].linalg.cholesky_ex(cov)
+        return factor, info != 0
+    xp = namespace(cov)
+    try:
+        factor = xp.linalg.cholesky(cov)
+    except np.linalg.LinAlgError:  # NumPy does not say which one failed.
+        if cov.ndim == 2:
+            return cov, np.True_
+        halves = [_factored(half) for half in np.array_split(cov, 2)] if len(cov) > 1 else None
+        if halves is None:
+            return cov, _factored(cov[0])[1][None]
+        return cov, np.concatenate([failed for _, failed in halves])
+    return factor, xp.any(xp.isnan(factor), axis=(-2, -1))

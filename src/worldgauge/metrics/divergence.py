@@ -1,0 +1,207 @@
+"""KL(posterior ‖ prior), in nats, and the objectives that are built on it."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..arrays import Array, as_array, like, namespace, quietly, together
+from ..arrays.reductions import count_last, solve_lower, sum_last
+from ..distributions import (
+    Bernoulli,
+    Categorical,
+    Concat,
+    Distribution,
+    Laplace,
+    MultivariateNormal,
+    Normal,
+    TwoHot,
+)
+from ..errors import WorldgaugeError
+from . import formulas
+from .driver import per_sample, summed
+from .inputs import density_of, distribution_of, target_of
+from .likelihood import block_nll, log_diagonal, nll, over_parts
+from .point import mean_of
+
+
+def kl(posterior: Any, prior: Any) -> Array:
+    """KL(posterior ‖ prior) in closed form, summed over each sample's event axes."""
+    q, p = _closed_pair(posterior, prior)
+    return per_sample(_kl, (q, p), q.batch_shape)
+
+
+def has_closed_kl(posterior: Any, prior: Any) -> bool:
+    """Whether `kl` has a formula for this pair. Where it has none, `kl_monte_carlo` estimates it."""
+    q, p = distribution_of(posterior, "posterior"), distribution_of(prior, "prior")
+    match q, p:
+        case Normal() | MultivariateNormal(), Normal() | MultivariateNormal():
+            return True
+        case (Categorical(), Categorical()) | (Bernoulli(), Bernoulli()) | (Laplace(), Laplace()):
+            return True
+        case TwoHot(), TwoHot():
+            return np.array_equal(q.support, p.support)
+        case Concat(), Concat():
+            return q.widths == p.widths and all(map(has_closed_kl, q.parts, p.parts))
+    return False
+
+
+class MonteCarloKL(NamedTuple):
+    """An unbiased estimate for each sample, which can fall below zero, and its standard error."""
+
+    value: Array
+    error: Array
+
+
+@quietly
+def kl_monte_carlo(
+    posterior: Any, prior: Any, *, draws: int = 256, seed: int | np.random.Generator = 0
+) -> MonteCarloKL:
+    """The mean of log q(z) − log p(z) over `draws` draws z from the posterior q, for any two densities."""
+    q, p = _pair(posterior, prior)
+    if draws < 2:
+        raise WorldgaugeError(f"draws={draws} is too few for a standard error. Pass at least 2.")
+    if _is_discrete(q) != _is_discrete(p):
+        raise WorldgaugeError(f"{q!r} and {p!r} have no KL: one is discrete where the other is continuous.")
+    rng = np.random.default_rng(seed)
+
+    def score(q: Distribution, p: Distribution) -> tuple[Array, Array]:
+        reference = q.parameters()[0]
+        for done in range(draws):
+            z = like(q.sample(rng), reference)
+            term = block_nll(p, z) - block_nll(q, z)
+            if done == 0:  # Sums about the first term keep their digits where the KL is far from zero.
+                origin = namespace(term).where(abs(term) < math.inf, term, 0.0)
+                total = squares = 0 * origin
+            total, squares = total + (term - origin), squares + (term - origin) ** 2
+        variance = (squares - total**2 / draws).clip(0) / (draws - 1)
+        return origin + total / draws, (variance / draws) ** 0.5
+
+    return MonteCarloKL(*per_sample(score, (q, p), q.batch_shape, in_order=True))
+
+
+class DynamicsScores(NamedTuple):
+    """One value of each for every sample."""
+
+    mse: Array
+    nll: Array
+    kl: Array
+
+
+def dynamics_scores(prior: Any, posterior: Any, target: Any) -> DynamicsScores:
+    """`mse(prior, target)`, `nll(prior, target)` and `kl(posterior, prior)`, in one pass over the input."""
+    q, p = _closed_pair(posterior, prior)
+    return DynamicsScores(*per_sample(_dynamics, (q, p, target_of(target, p)), p.batch_shape))
+
+
+def elbo(likelihood: Any, target: Any, posterior: Any, prior: Any) -> Array:
+    """The evidence lower bound, log p(target | z) − KL(posterior ‖ prior). Higher is better.
+
+    `likelihood` is the decoder's distribution at a draw z from the posterior.
+    """
+    return -beta_loss(likelihood, target, posterior, prior, beta=1.0)
+
+
+@quietly
+def beta_loss(likelihood: Any, target: Any, posterior: Any, prior: Any, *, beta: float) -> Array:
+    """NLL + β · KL. A training loss, lower being better: its negative bounds the evidence only for β ≥ 1."""
+    reconstruction, divergence = _terms(likelihood, target, posterior, prior)
+    return reconstruction + beta * divergence
+
+
+@quietly
+def free_bits_loss(
+    likelihood: Any, target: Any, posterior: Any, prior: Any, *, free_nats: float, beta: float = 1.0
+) -> Array:
+    """NLL + β · max(KL, free_nats), with the floor on each sample's whole KL, as in PlaNet and DreamerV3."""
+    reconstruction, divergence = _terms(likelihood, target, posterior, prior)
+    return reconstruction + beta * divergence.clip(free_nats)
+
+
+def _terms(likelihood: Any, target: Any, posterior: Any, prior: Any) -> list[Array]:
+    reconstruction, divergence = nll(density_of(likelihood, "likelihood"), target), kl(posterior, prior)
+    if reconstruction.shape != divergence.shape:
+        raise WorldgaugeError(
+            f"The NLL is shaped {tuple(reconstruction.shape)} and the KL {tuple(divergence.shape)}. Set event_dims "
+            "so that each gives one number a sample: 3 for frames, 1 for a vector of latents."
+        )
+    return together(as_array(reconstruction, "nll"), as_array(divergence, "kl"))
+
+
+def _pair(posterior: Any, prior: Any) -> tuple[Distribution, Distribution]:
+    q, p = density_of(posterior, "posterior"), density_of(prior, "prior")
+    if q.shape != p.shape or q.batch_shape != p.batch_shape:
+        raise WorldgaugeError(
+            f"The posterior is {q!r} and the prior {p!r}. Their shapes and event_dims must match."
+        )
+    return q, p
+
+
+def _closed_pair(posterior: Any, prior: Any) -> tuple[Distribution, Distribution]:
+    q, p = _pair(posterior, prior)
+    if not has_closed_kl(q, p):
+        raise WorldgaugeError(f"KL({q!r} ‖ {p!r}) has no closed form here. Estimate it with kl_monte_carlo.")
+    return q, p
+
+
+def _is_discrete(dist: Distribution) -> list[bool]:
+    """For each column of the last axis, whether its probabilities are masses and not densities."""
+    if isinstance(dist, Concat):
+        return [column for part in dist.parts for column in _is_discrete(part)]
+    if components := getattr(dist, "components", None):
+        return _is_discrete(components[0])
+    return [isinstance(dist, Categorical | Bernoulli | TwoHot)] * math.prod(dist.shape[-1:])
+
+
+def _dynamics(q: Distribution, p: Distribution, target: Array) -> tuple[Array, Array, Array]:
+    if isinstance(q, Normal) and isinstance(p, Normal):
+        arrays, forms = (q.loc, q.scale, p.loc, p.scale, target), (q.scale_form, p.scale_form)
+        squares, likelihood, divergence = summed(formulas.normal_dynamics, arrays, p.event_dims, forms)
+        return squares / count_last(target.shape, p.event_dims), likelihood, divergence
+    return mean_of(formulas.squared_error, p, target), block_nll(p, target), _kl(q, p)
+
+
+def _kl(q: Any, p: Any) -> Array:
+    axes = q.event_dims
+    match q, p:
+        case Normal(), Normal():
+            return summed(
+                formulas.normal_kl, (q.loc, q.scale, p.loc, p.scale), axes, (q.scale_form, p.scale_form)
+            )
+        case Laplace(), _:
+            return summed(formulas.laplace_kl, (q.loc, q.scale, p.loc, p.scale), axes)
+        case Categorical(), _:
+            return sum_last(_categorical_kl(q, p), axes)
+        case TwoHot(), _:
+            return _kl(q.classes, p.classes)
+        case Bernoulli(), _:
+            return sum_last(sum(map(_mass_terms, q.log_probs, p.log_probs)).clip(0), axes)
+        case Concat(), _:
+            return over_parts(_kl, q, p.parts)
+    q_factor, p_factor = _factor(q), _factor(p)
+    z = solve_lower(p_factor, (q.loc - p.loc)[..., None])[..., 0]
+    ratio = solve_lower(p_factor, q_factor)
+    xp = namespace(z)
+    # The diagonal is taken apart from the rest, so that nothing cancels where the two are close.
+    log_ratio = 2 * (log_diagonal(q_factor) - log_diagonal(p_factor))
+    return sum_last(
+        0.5 * (z * z + sum_last(xp.tril(ratio, k=-1) ** 2) + (xp.expm1(log_ratio) - log_ratio)), axes
+    )
+
+
+def _factor(dist: Normal | MultivariateNormal) -> Array:
+    if isinstance(dist, MultivariateNormal):
+        return dist.scale_tril
+    return dist.std[..., None] * like(np.eye(dist.shape[-1]), dist.loc)
+
+
+def _mass_terms(log_q: Array, log_p: Array) -> Array:
+    """q · log(q / p), which is 0 where q is 0, and infinite where only p is, however small q may be."""
+    xp = namespace(log_q)
+    absent, missed = log_q == -math.inf, log_p == -math.inf
+    terms = xp.exp(log_q) * (xp.where(absent, 0.0, log_q) - xp.where(missed, 0.0, log_p))
+    return xp.where(missed & (log_q > -math.inf), math.inf, terms)
+
+
+def _categorical_kl(q: Categorical, p: Categorical) -> Array:
+    return sum_last(_mass_terms(q.log_probs, p.log_probs)).clip(0)

@@ -1,0 +1,99 @@
+"""The elementwise formulas, each written once for NumPy, PyTorch, JAX and the compiled kernels.
+
+Arrays come first, and then the form that each scale is in.
+"""
+
+import math
+
+from ..arrays import Array
+from ..arrays.elementwise import erfc, exp, expm1, log, real, where
+from ..distributions.continuous import STD, inverse_std_of, logvar_of, std_of
+
+LOG_TWO_PI = math.log(2 * math.pi)
+_SQRT_HALF = math.sqrt(0.5)
+_SQRT_TWO_OVER_PI = math.sqrt(2 / math.pi)
+_INVERSE_SQRT_PI = 1 / math.sqrt(math.pi)
+
+
+def squared_error(forecast: Array, target: Array) -> Array:
+    error = forecast - target
+    return error * error
+
+
+def absolute_error(forecast: Array, target: Array) -> Array:
+    return abs(forecast - target)
+
+
+def cosine_terms(forecast: Array, target: Array) -> tuple[Array, Array, Array]:
+    return forecast * target, forecast * forecast, target * target
+
+
+def _nll(z: Array, logvar: Array) -> Array:
+    f = real(z)
+    return f(0.5) * (z * z + logvar + f(LOG_TWO_PI))
+
+
+def _kl(z: Array, log_ratio: Array) -> Array:
+    return real(z)(0.5) * (z * z + (expm1(log_ratio) - log_ratio))
+
+
+def normal_nll(mean: Array, scale: Array, target: Array, form: int) -> Array:
+    return _nll((target - mean) * inverse_std_of(scale, form), logvar_of(scale, form))
+
+
+def normal_kl(
+    q_mean: Array, q_scale: Array, p_mean: Array, p_scale: Array, q_form: int, p_form: int
+) -> Array:
+    z = (q_mean - p_mean) * inverse_std_of(p_scale, p_form)
+    return _kl(z, logvar_of(q_scale, q_form) - logvar_of(p_scale, p_form))
+
+
+def normal_dynamics(
+    q_mean: Array, q_scale: Array, p_mean: Array, p_scale: Array, target: Array, q_form: int, p_form: int
+) -> tuple[Array, Array, Array]:
+    """The squared error and NLL of the prior p, and KL(q ‖ p), with the work that they share done once."""
+    error, inverse_std, logvar = target - p_mean, inverse_std_of(p_scale, p_form), logvar_of(p_scale, p_form)
+    kl = _kl((q_mean - p_mean) * inverse_std, logvar_of(q_scale, q_form) - logvar)
+    return error * error, _nll(error * inverse_std, logvar), kl
+
+
+def normal_distance(offset: Array, std: Array) -> Array:
+    """E|offset + std · Z| for a standard normal Z."""
+    f = real(offset)
+    size = abs(offset)
+    x = f(_SQRT_HALF) * size / where(std == 0, f(1), std)
+    return where(std == 0, size, size * (f(1) - erfc(x)) + f(_SQRT_TWO_OVER_PI) * std * exp(-(x * x)))
+
+
+def normal_crps(mean: Array, scale: Array, target: Array, form: int) -> Array:
+    std = std_of(scale, form)
+    return normal_distance(target - mean, std) - real(std)(_INVERSE_SQRT_PI) * std
+
+
+def normal_cdf(mean: Array, scale: Array, target: Array, form: int) -> Array:
+    """NaN where anything is infinite, and where the scale is zero and the target is the mean."""
+    f = real(mean)
+    offset, std = mean - target, std_of(scale, form)
+    return f(0.5) * erfc(f(_SQRT_HALF) * offset / std) + f(0) * (offset + std)
+
+
+def laplace_nll(mean: Array, scale: Array, target: Array) -> Array:
+    return abs(target - mean) / scale + log(real(scale)(2) * scale)
+
+
+def laplace_crps(mean: Array, scale: Array, target: Array) -> Array:
+    f = real(mean)
+    size, scale = abs(target - mean), std_of(scale, STD)
+    return size + scale * (exp(-size / where(scale == 0, f(1), scale)) - f(0.75))
+
+
+def laplace_kl(q_mean: Array, q_scale: Array, p_mean: Array, p_scale: Array) -> Array:
+    size, log_ratio = abs(q_mean - p_mean), log(q_scale) - log(p_scale)
+    return (size + q_scale * expm1(-size / q_scale)) / p_scale + (expm1(log_ratio) - log_ratio)
+
+
+def softmax_kl_terms(q_logits: Array, p_logits: Array) -> tuple[Array, Array, Array]:
+    """Summed over classes: both normalisers, and the first times E_q[q logit − p logit]. No maximum is taken off."""
+    f = real(q_logits)
+    weight = exp(q_logits)
+    return weight, exp(p_logits), where(q_logits == f(-math.inf), f(0), weight * (q_logits - p_logits))

@@ -1,0 +1,154 @@
+"""Scores of frames, shaped [..., H, W, C]."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, as_array, namespace
+from ..arrays.reductions import count_last, mean_last, sum_last
+from ..errors import WorldgaugeError
+from . import formulas
+from .driver import per_sample, summed
+from .inputs import choice_of, matching
+from .point import cosine_distance, mse
+
+_RADIUS = 5
+WINDOW = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / 1.5) ** 2)
+WINDOW /= WINDOW.sum()
+
+
+def psnr(pred: Any, target: Any, *, data_range: float | None = None, mask: Any = None) -> Array:
+    """10 · log₁₀(data_range² / MSE) for each frame, in decibels. Infinite where the frames are equal.
+
+    `data_range` is the width of the scale: 1 for [0, 1], 2 for [−1, 1]. Only two uint8 arrays may leave it out.
+    `mask`, [..., H, W], keeps the score to some pixels, such as `moving_pixels`. An empty mask gives NaN.
+    """
+    inputs, data_range = _frames(pred, target, data_range, mask)
+
+    def score(pred: Array, target: Array, mask: Array = None) -> Array:
+        if mask is None:
+            error = summed(formulas.squared_error, (pred, target), 3) / count_last(pred.shape, 3)
+        else:
+            error = _masked_mean(formulas.squared_error(pred, target), mask)
+        return 20 * math.log10(data_range) - 10 * namespace(pred).log10(error)
+
+    return per_sample(score, inputs, tuple(inputs[0].shape[:-3]))
+
+
+def ssim(pred: Any, target: Any, *, data_range: float | None = None, mask: Any = None) -> Array:
+    """The structural similarity of each frame, from −1 to 1, averaged over windows and channels.
+
+    The window is an 11×11 Gaussian with σ = 1.5 and is never padded; K1 = 0.01 and K2 = 0.03. The arguments
+    are those of `psnr`, and a `mask` picks windows by their centres.
+    """
+    inputs, data_range = _frames(pred, target, data_range, mask)
+    shape = tuple(inputs[0].shape)
+    if min(shape[-3:-1]) < len(WINDOW):
+        raise WorldgaugeError(
+            f"SSIM needs frames of at least 11×11, shaped [..., H, W, C], and got {shape}. "
+            "Move a leading channel axis to the end, or give grey frames a last axis of 1."
+        )
+
+    def score(pred: Array, target: Array, mask: Array = None) -> Array:
+        similarity = _ssim_map(pred, target, data_range)
+        if mask is None:
+            return mean_last(similarity, 3).clip(-1, 1)
+        return _masked_mean(similarity, mask[..., _RADIUS:-_RADIUS, _RADIUS:-_RADIUS]).clip(-1, 1)
+
+    return per_sample(score, inputs, shape[:-3])
+
+
+def moving_pixels(
+    previous: Any, target: Any, *, data_range: float | None = None, threshold: float = 0.02
+) -> Array:
+    """The mask [..., H, W] of pixels where some channel changed by over `threshold` of the range.
+
+    Both arguments are real frames, so that every model is scored on the same pixels.
+    """
+    inputs, data_range = _frames(previous, target, data_range, None)
+
+    def changed(previous: Array, target: Array) -> Array:
+        # A NaN counts as a change, so that it reaches the score.
+        return ~namespace(target).all(abs(target - previous) <= threshold * data_range, axis=-1)
+
+    return per_sample(changed, inputs, tuple(inputs[0].shape[:-3]))
+
+
+def feature_distance(
+    pred: Any, target: Any, encoder: Callable[[Array], Array], *, distance: str = "mse", batch_size: int = 256
+) -> Array:
+    """The "mse" or "cosine" distance between the features that `encoder` gives each pair of frames.
+
+    The encoder gets up to `batch_size` frames as they were given, [N, H, W, C], and returns [N, ...].
+    """
+    choice_of("distance", distance, "mse", "cosine")
+    pred, target = matching(pred=pred, target=target)
+    _check_frames(pred)
+    if batch_size < 1 or 0 in pred.shape:
+        raise WorldgaugeError(
+            f"There is nothing to encode: batch_size={batch_size}, frames {tuple(pred.shape)}."
+        )
+    frames = [each.reshape(-1, *pred.shape[-3:]) for each in (pred, target)]
+    distances = []
+    for start in range(0, len(frames[0]), batch_size):
+        batches = [each[start : start + batch_size] for each in frames]
+        first, second = (as_array(encoder(batch), "the encoder's output") for batch in batches)
+        if first.ndim < 2 or len(first) != len(batches[0]):
+            raise WorldgaugeError(
+                f"The encoder gave {tuple(first.shape)} for {len(batches[0])} frames. It must return [N, features...]."
+            )
+        distances.append(
+            (mse if distance == "mse" else cosine_distance)(first, second, event_dims=first.ndim - 1)
+        )
+    return namespace(distances[0]).concatenate(distances).reshape(pred.shape[:-3])
+
+
+def _check_frames(frames: Array) -> None:
+    shape = tuple(frames.shape)
+    if len(shape) < 3:
+        raise WorldgaugeError(
+            f"Frames must be shaped [..., H, W, C], and are {shape}. Give grey frames a last axis of 1."
+        )
+
+
+def _frames(pred: Any, target: Any, data_range: float | None, mask: Any) -> tuple[list[Array], float]:
+    inputs = matching(pred=pred, target=target)
+    _check_frames(inputs[0])
+    if data_range is None:
+        if not all(str(each.dtype).endswith("uint8") for each in inputs):
+            raise WorldgaugeError(
+                f"Pass data_range= for frames of {inputs[0].dtype} and {inputs[1].dtype}: 1 for [0, 1], 2 for [−1, 1] "
+                "or 255. It is never guessed from the values."
+            )
+        data_range = 255
+    if not 0 < data_range < math.inf:
+        raise WorldgaugeError(f"data_range={data_range!r} must be a positive number.")
+    if mask is not None:
+        mask = as_array(mask, "mask")
+        if tuple(mask.shape) != tuple(inputs[0].shape[:-1]) or not str(mask.dtype).endswith("bool"):
+            raise WorldgaugeError(
+                f"`mask` must be booleans shaped {tuple(inputs[0].shape[:-1])}, and is {mask.dtype} {tuple(mask.shape)}."
+            )
+        inputs.append(mask)
+    return inputs, float(data_range)
+
+
+def _masked_mean(values: Array, mask: Array) -> Array:
+    return sum_last(mean_last(values) * mask, 2) / sum_last(mask, 2)
+
+
+def _blur(x: Array) -> Array:
+    taps = WINDOW.tolist()
+    height, width = x.shape[-3] - 2 * _RADIUS, x.shape[-2] - 2 * _RADIUS
+    x = sum(tap * x[..., k : k + height, :, :] for k, tap in enumerate(taps))
+    return sum(tap * x[..., k : k + width, :] for k, tap in enumerate(taps))
+
+
+def _ssim_map(pred: Array, target: Array, data_range: float) -> Array:
+    pred, target = pred.astype(np.float64) / data_range, target.astype(np.float64) / data_range
+    total, difference = pred + target, pred - target
+    a, b = _blur(total), _blur(difference)
+    va, vb = _blur(total**2) - a * a, _blur(difference**2) - b * b
+    return (a * a - b * b + 2e-4) * (va - vb + 18e-4) / ((a * a + b * b + 2e-4) * (va + vb + 18e-4))

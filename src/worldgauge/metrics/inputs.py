@@ -1,0 +1,67 @@
+"""Read a metric's arguments, and refuse those that do not fit together."""
+
+from typing import Any
+
+from ..arrays import Array, as_array
+from ..distributions import Distribution, Point, as_distribution
+from ..distributions.discrete import one_hot
+from ..errors import WorldgaugeError
+
+
+def forecast_of(forecast: Any, event_dims: int | None = None) -> Distribution:
+    """A distribution, with a plain array as a Point. `event_dims` overrides a distribution's own."""
+    dist = as_distribution(forecast)
+    if dist is None:
+        return Point(forecast, event_dims=event_dims)
+    return dist if event_dims is None else dist.over(len(dist.draw_shape) - event_dims)
+
+
+def distribution_of(dist: Any, name: str) -> Distribution:
+    converted = as_distribution(dist)
+    if converted is None:
+        raise WorldgaugeError(
+            f"`{name}` must be a distribution, such as wg.Normal(mean, std=std), and is a {type(dist).__name__}. "
+            "A point forecast has no spread to score: use mse or mae."
+        )
+    return converted
+
+
+def density_of(dist: Any, name: str) -> Distribution:
+    converted = distribution_of(dist, name)
+    if not converted.has_density:
+        raise WorldgaugeError(
+            f"`{name}` is {converted!r}, and draws and points have no density. Use crps or energy_score."
+        )
+    return converted
+
+
+def target_of(target: Any, dist: Distribution) -> Array:
+    target = as_array(target, "target")
+    if target.shape != dist.shape and target.shape != dist.draw_shape:
+        indices = "" if dist.shape == dist.draw_shape else f", or {dist.draw_shape} for class indices"
+        raise WorldgaugeError(
+            f"`target` is shaped {tuple(target.shape)} and the forecast {dist.shape}{indices}. "
+            "Targets are never broadcast: reshape one to match the other."
+        )
+    return target
+
+
+def matching(**arrays: Any) -> list[Array]:
+    """The arguments as arrays, which must have one shape."""
+    read = [as_array(array, name) for name, array in arrays.items()]
+    if any(tuple(array.shape) != tuple(read[0].shape) for array in read):
+        shapes = ", ".join(f"`{name}` {tuple(array.shape)}" for name, array in zip(arrays, read, strict=True))
+        raise WorldgaugeError(f"The shapes must match, and are {shapes}. They are never broadcast.")
+    return read
+
+
+def elements_of(dist: Distribution, target: Array) -> tuple[Array, int]:
+    """The target shaped like the mean, and how many of its axes make up one sample."""
+    if dist.shape == dist.draw_shape:
+        return target, dist.event_dims
+    return one_hot(target, dist.shape), dist.event_dims + 1
+
+
+def choice_of(name: str, value: Any, *choices: Any) -> None:
+    if value not in choices:
+        raise WorldgaugeError(f"{name}={value!r} is unknown. Pass {' or '.join(map(repr, choices))}.")

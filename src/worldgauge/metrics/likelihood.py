@@ -1,0 +1,138 @@
+"""The negative log likelihood and the entropy, in nats."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ..arrays import Array, namespace
+from ..arrays.reductions import log_sum_exp, solve_lower, sum_last, weighted_log
+from ..distributions import (
+    Bernoulli,
+    Categorical,
+    Concat,
+    Distribution,
+    Laplace,
+    Mixture,
+    MultivariateNormal,
+    Normal,
+    TwoHot,
+)
+from ..distributions.arguments import check_range
+from ..distributions.continuous import logvar_of
+from ..distributions.discrete import one_hot
+from ..errors import WorldgaugeError
+from . import formulas
+from .driver import per_sample, summed
+from .inputs import density_of, distribution_of, target_of
+
+
+def nll(dist: Any, target: Any) -> Array:
+    """−log p(target), summed over each sample's event axes. For soft and two-hot targets, the cross-entropy."""
+    dist = density_of(dist, "dist")
+    return per_sample(block_nll, (dist, target_of(target, dist)), dist.batch_shape)
+
+
+def entropy(dist: Any) -> Array:
+    """−E log p, summed over each sample's event axes. That of a TwoHot is the entropy of its bin."""
+    dist = density_of(dist, "dist")
+    return per_sample(_entropy, (dist,), dist.batch_shape)
+
+
+class VarianceSplit(NamedTuple):
+    """The two parts of each element's variance, which sum to the whole."""
+
+    noise: Array
+    """The mean of the members' variances: what the ensemble takes to be the world's own randomness."""
+    disagreement: Array
+    """The variance of the members' means: what it does not know."""
+
+
+def variance_split(ensemble: Any) -> VarianceSplit:
+    """Split the variance of an ensemble, given as a Mixture or as a list of equally weighted distributions."""
+    dist = Mixture(ensemble) if isinstance(ensemble, list | tuple) else distribution_of(ensemble, "ensemble")
+    if not isinstance(dist, Mixture):
+        raise WorldgaugeError(f"`ensemble` must be a Mixture or a list of distributions, and is {dist!r}.")
+    return VarianceSplit(
+        *per_sample(Mixture.split_variance, (dist,), dist.choice.draw_shape, block_scale=0.25)
+    )
+
+
+def block_nll(dist: Distribution, target: Array) -> Array:
+    axes = dist.event_dims
+    match dist:
+        case Normal():
+            return summed(formulas.normal_nll, (dist.loc, dist.scale, target), axes, (dist.scale_form,))
+        case Laplace():
+            return summed(formulas.laplace_nll, (dist.loc, dist.scale, target), axes)
+        case MultivariateNormal():
+            z = solve_lower(dist.scale_tril, (target - dist.loc)[..., None])[..., 0]
+            return sum_last(0.5 * (z * z + formulas.LOG_TWO_PI) + log_diagonal(dist.scale_tril), axes)
+        case Categorical():
+            return _cross_entropy(one_hot(target, dist.shape), dist.log_probs, axes + 1)
+        case TwoHot():
+            return _cross_entropy(dist.encode(target), dist.classes.log_probs, axes + 1)
+        case Bernoulli():
+            target = checked_outcome(target)
+            zero, one = dist.log_probs
+            return _cross_entropy(1 - target, zero, axes) + _cross_entropy(target, one, axes)
+        case Mixture():
+            if pooled := dist.pooled():
+                return block_nll(pooled, target)
+            weights = dist.choice.log_probs
+            terms = [weights[..., k] - block_nll(each, target) for k, each in enumerate(dist.components)]
+            return -sum_last(log_sum_exp(terms), axes - dist.joint_dims)
+        case Concat():
+            return over_parts(block_nll, dist, dist.split(target))
+    raise WorldgaugeError(f"{dist!r} has no likelihood here. Score its draws with wg.Samples and crps.")
+
+
+def _entropy(dist: Distribution) -> Array:
+    axes = dist.event_dims
+    match dist:
+        case Normal():
+            logvar = logvar_of(dist.scale, dist.scale_form)
+            return sum_last(0.5 * (logvar + (formulas.LOG_TWO_PI + 1)) + 0 * dist.loc, axes)
+        case Laplace():
+            return sum_last(1 + namespace(dist.scale).log(2 * dist.scale) + 0 * dist.loc, axes)
+        case MultivariateNormal():
+            unknown = 0 * (dist.loc + sum_last(dist.scale_tril))
+            return sum_last(log_diagonal(dist.scale_tril) + 0.5 * (formulas.LOG_TWO_PI + 1) + unknown, axes)
+        case Categorical():
+            log_probs = dist.log_probs
+            return _cross_entropy(namespace(log_probs).exp(log_probs), log_probs, axes + 1)
+        case TwoHot():
+            return _entropy(dist.classes)
+        case Bernoulli():
+            return sum(_cross_entropy(namespace(each).exp(each), each, axes) for each in dist.log_probs)
+        case Mixture() if pooled := dist.pooled():
+            return _entropy(pooled)
+        case Concat():
+            return over_parts(_entropy, dist)
+    raise WorldgaugeError(
+        f"{dist!r} has no entropy in closed form. Estimate it as the mean of nll(dist, dist.sample(rng))."
+    )
+
+
+def _cross_entropy(weights: Array, log_probs: Array, axes: int) -> Array:
+    return 0 - sum_last(weighted_log(weights, log_probs), axes)
+
+
+def log_diagonal(matrix: Array) -> Array:
+    xp = namespace(matrix)
+    return xp.log(xp.einsum("...ii->...i", matrix))
+
+
+def checked_outcome(target: Array) -> Array:
+    """A Bernoulli's target, with NaN for any value outside [0, 1] that could not be refused."""
+    check_range(target, "target", "A Bernoulli's target is an outcome or a share.", high=1)
+    return namespace(target).where((target < 0) | (target > 1), math.nan, target)
+
+
+def over_parts(score: Callable[..., Array], dist: Concat, *others: Any) -> Array:
+    """A score that adds up over independent parts. Each of `others` holds one further argument for each part."""
+    batch_dims = len(dist.batch_shape)
+    scores = [
+        score(*(x.over(batch_dims) if isinstance(x, Distribution) else x for x in arguments))
+        for arguments in zip(dist.parts, *others, strict=True)
+    ]
+    return sum(scores) if dist.event_dims else dist.join(scores)

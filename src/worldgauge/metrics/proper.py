@@ -1,0 +1,190 @@
+"""Proper scores in the data's own units: the CRPS and the energy score."""
+
+import itertools
+from typing import Any, Literal
+
+import numpy as np
+
+from ..arrays import Array, is_tensor, like, namespace
+from ..arrays.reductions import count_last, mean_last, sum_last
+from ..distributions import (
+    Bernoulli,
+    Categorical,
+    Concat,
+    Distribution,
+    Laplace,
+    Mixture,
+    Normal,
+    Point,
+    Samples,
+    TwoHot,
+)
+from ..errors import WorldgaugeError
+from . import formulas
+from .driver import per_sample, summed
+from .inputs import choice_of, forecast_of, target_of
+from .likelihood import checked_outcome
+from .point import mean_of
+
+Estimator = Literal["fair", "empirical"]
+
+
+def crps(dist: Any, target: Any, *, estimator: Estimator = "fair") -> Array:
+    """E|X − y| − ½ E|X − X′| for each element, averaged over each sample's event axes.
+
+    From Samples, the "fair" estimator is unbiased for the distribution that they were drawn from, and the
+    "empirical" one scores the draws themselves. That of a point is its absolute error.
+    """
+    choice_of("estimator", estimator, "fair", "empirical")
+    dist = forecast_of(dist)
+    inputs = (dist, target_of(target, dist))
+    return per_sample(lambda dist, target: _crps(dist, target, estimator), inputs, dist.batch_shape)
+
+
+def energy_score(
+    dist: Any,
+    target: Any,
+    *,
+    estimator: Estimator = "fair",
+    draws: int = 64,
+    seed: int | np.random.Generator = 0,
+) -> Array:
+    """E‖X − y‖ − ½ E‖X − X′‖, with the Euclidean norm over each sample's event axes.
+
+    Unlike the CRPS, it sees whether the dimensions move together as they should. A distribution other
+    than Samples is scored from `draws` draws of it, made with `seed`.
+    """
+    choice_of("estimator", estimator, "fair", "empirical")
+    dist = forecast_of(dist)
+    if dist.shape != dist.draw_shape:
+        raise WorldgaugeError(
+            f"The energy score needs distances, and {dist!r} is over classes. Use brier or nll."
+        )
+    inputs = (dist, target_of(target, dist))
+    if isinstance(dist, Point):
+        return per_sample(_distance, inputs, dist.batch_shape)
+    if isinstance(dist, Samples):
+        return per_sample(lambda dist, target: _energy(dist, target, estimator), inputs, dist.batch_shape)
+    if draws < 2:
+        raise WorldgaugeError(f"draws={draws} is too few. Pass at least 2.")
+    rng = np.random.default_rng(seed)
+
+    def score(dist: Distribution, target: Array) -> Array:
+        drawn = namespace(target).stack([dist.sample(rng) for _ in range(draws)])
+        return _energy(Samples(drawn, event_dims=dist.event_dims), target, estimator)
+
+    return per_sample(score, inputs, dist.batch_shape, block_scale=1 / draws, in_order=True)
+
+
+def _crps(dist: Distribution, target: Array, estimator: Estimator) -> Array:
+    axes = dist.event_dims
+    count = count_last(dist.draw_shape, axes)
+    match dist:
+        case Normal():
+            return (
+                summed(formulas.normal_crps, (dist.loc, dist.scale, target), axes, (dist.scale_form,)) / count
+            )
+        case Laplace():
+            return summed(formulas.laplace_crps, (dist.loc, dist.scale, target), axes) / count
+        case Point():
+            return mean_of(formulas.absolute_error, dist, target)
+        case Samples():
+            return mean_last(_sample_crps(dist.draws, target, _pair_count(dist.count, estimator)), axes)
+        case Categorical():
+            return mean_of(formulas.squared_error, dist, target)
+        case Bernoulli():
+            probs, target = dist.probs, checked_outcome(target)
+            return mean_last(target * (1 - probs) ** 2 + (1 - target) * probs**2, axes)
+        case TwoHot():
+            return mean_last(_binned_crps(dist.probs, like(dist.support, target), target), axes)
+        case Concat() if axes == 0:
+            parts = zip(dist.parts, dist.split(target), strict=True)
+            return dist.join([_crps(part.marginals(), columns, estimator) for part, columns in parts])
+    marginals = dist.marginals()
+    if isinstance(marginals, Mixture):
+        pooled = marginals.pooled()
+        return mean_last(
+            _crps(pooled, target, estimator) if pooled else _mixture_crps(marginals, target), axes
+        )
+    if axes == 0:
+        raise WorldgaugeError(f"{dist!r} has no CRPS in closed form. Score its draws with wg.Samples.")
+    return mean_last(_crps(marginals, target, estimator), axes)
+
+
+def _pair_count(count: int, estimator: Estimator) -> int:
+    """What the sum of the distances between unordered pairs of draws is divided by."""
+    if estimator == "empirical":
+        return count * count
+    if count < 2:
+        raise WorldgaugeError(
+            "The fair estimator needs at least 2 draws, and got 1. Check the Samples' axis=, or pass "
+            "estimator='empirical' to score the one draw as a point."
+        )
+    return count * (count - 1)
+
+
+def _sample_crps(draws: Array, target: Array, pairs: int) -> Array:
+    count = draws.shape[-1]
+    errors = namespace(draws).sort(draws - target[..., None], axis=-1)
+    # The i-th smallest of m draws is the larger of i pairs and the smaller of m − 1 − i.
+    weights = like((2 * np.arange(count) - count + 1) / pairs, errors)
+    return sum_last(abs(errors) / count - errors * weights)
+
+
+def _binned_crps(probs: Array, support: Array, target: Array) -> Array:
+    """∫ (F(x) − [x ≥ y])² dx for a step function F, as a sum of terms that are all positive."""
+    xp = namespace(probs)
+    below = xp.cumsum(probs, -1)[..., :-1]
+    above = xp.flip(xp.cumsum(xp.flip(probs, axis=-1), -1), axis=-1)[..., 1:]
+    left, right = support[:-1], support[1:]
+    cut = xp.minimum(xp.maximum(target[..., None], left), right)
+    outside = (support[0] - target).clip(0) + (target - support[-1]).clip(0)
+    return sum_last(below**2 * (cut - left) + above**2 * (right - cut)) + outside
+
+
+def _mixture_crps(dist: Mixture, target: Array) -> Array:
+    normals = [each for each in dist.components if isinstance(each, Normal)]
+    if len(normals) < len(dist.components):
+        kinds = ", ".join(sorted({type(each).__name__ for each in dist.components}))
+        raise WorldgaugeError(
+            f"A mixture of {kinds} has no CRPS in closed form here. Score its draws with wg.Samples."
+        )
+    probs, stds = dist.choice.probs, [each.std for each in normals]
+    total = 0
+    for k, (each, std) in enumerate(zip(normals, stds, strict=True)):
+        distance = summed(formulas.normal_distance, (target - each.loc, std), 0)
+        total = total + probs[..., k] * (distance - probs[..., k] * std * float(np.pi**-0.5))
+    for j, k in itertools.combinations(range(len(normals)), 2):
+        apart = (normals[j].loc - normals[k].loc, (stds[j] ** 2 + stds[k] ** 2) ** 0.5)
+        total = total - probs[..., j] * probs[..., k] * summed(formulas.normal_distance, apart, 0)
+    return total
+
+
+def _distance(point: Point, target: Array) -> Array:
+    return _root(summed(formulas.squared_error, (point.value, target), point.event_dims))
+
+
+def _root(squares: Array) -> Array:
+    """The square root, with a zero gradient at zero, where two draws coincide."""
+    xp = namespace(squares)
+    return xp.where(squares == 0, 0.0, xp.sqrt(xp.where(squares == 0, 1.0, squares)))
+
+
+def _energy(dist: Samples, target: Array, estimator: Estimator) -> Array:
+    xp, count = namespace(target), dist.count
+    pairs = _pair_count(count, estimator)
+    width = count_last(dist.shape, dist.event_dims)
+    errors = xp.moveaxis(dist.draws, -1, 0).reshape(count, *dist.batch_shape, width) - target.reshape(
+        *dist.batch_shape, width
+    )
+    to_target = xp.sum(_root(sum_last(errors**2)), axis=0)
+    if is_tensor(
+        errors
+    ):  # It keeps count² numbers for the gradient, where the loop would keep count² · width.
+        by_sample = xp.moveaxis(errors, 0, -2)
+        between = sum_last(xp.cdist(by_sample, by_sample, compute_mode="donot_use_mm_for_euclid_dist"), 2) / 2
+    else:
+        between = sum(
+            xp.sum(_root(sum_last((errors[k + 1 :] - errors[k]) ** 2)), axis=0) for k in range(count - 1)
+        )
+    return to_target / count - between / pairs

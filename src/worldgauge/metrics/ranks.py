@@ -1,0 +1,106 @@
+"""The probability integral transform: where each target fell within its forecast."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, to_numpy
+from ..arrays.convert import leader
+from ..arrays.reductions import sum_last
+from ..distributions import (
+    Bernoulli,
+    Categorical,
+    Concat,
+    Distribution,
+    Laplace,
+    Mixture,
+    Normal,
+    Point,
+    Samples,
+    TwoHot,
+)
+from ..distributions.continuous import STD, std_of
+from ..distributions.discrete import one_hot
+from ..errors import WorldgaugeError
+from . import formulas
+from .driver import per_sample, returned_like, summed
+from .inputs import distribution_of, target_of
+from .likelihood import checked_outcome
+
+
+def pit(dist: Any, target: Any, *, seed: int | np.random.Generator = 0) -> Array:
+    """F(target) for each element. It is uniform on [0, 1] where the forecast is exact.
+
+    Wherever F jumps, the value is drawn from within the jump, with `seed`. For Samples it is a randomised rank,
+    which is uniform for any number of draws. Classes are ordered outwards from ½ by probability, so that the
+    central interval of level L is the most probable set of mass L. There are no gradients.
+    """
+    dist = distribution_of(dist, "dist")
+    target = target_of(target, dist)
+    return returned_like(host_pit(dist, target, seed), leader([*dist.parameters(), target]))
+
+
+def host_pit(dist: Distribution, target: Array, seed: int | np.random.Generator) -> np.ndarray:
+    rng = np.random.default_rng(seed)
+
+    def score(dist: Distribution, target: np.ndarray) -> np.ndarray:
+        return _pit(dist.marginals(), target, lambda shape: rng.random(shape, target.dtype))
+
+    dist = dist.map(to_numpy)
+    dist = dist.over(len(dist.draw_shape) - dist.joint_dims)
+    return per_sample(score, (dist, to_numpy(target)), dist.batch_shape, in_order=True)
+
+
+def _pit(
+    dist: Distribution, target: np.ndarray, uniform: Callable[[tuple[int, ...]], np.ndarray]
+) -> np.ndarray:
+    shape = dist.draw_shape
+    match dist:
+        case Normal():
+            values = summed(formulas.normal_cdf, (dist.loc, dist.scale, target), 0, (dist.scale_form,))
+            if np.isnan(np.sum(values)):
+                return np.where((dist.std == 0) & (target - dist.loc == 0), uniform(shape), values)
+            return values
+        case Laplace():
+            offset, scale = target - dist.loc, std_of(dist.scale, STD)
+            tail = 0.5 * np.exp(-abs(offset) / scale) + 0 * (offset + scale)
+            return np.where(
+                (scale == 0) & (offset == 0), uniform(shape), np.where(offset < 0, tail, 1 - tail)
+            )
+        case Point():
+            offset = target - dist.value
+            return np.where(offset == 0, uniform(shape), offset > 0) + 0 * offset
+        case Samples():
+            offsets = dist.draws - target[..., None]
+            below, tied = (sum_last(mask.astype(target.dtype)) for mask in (offsets < 0, offsets == 0))
+            return (below + uniform(shape) * (tied + 1)) / (dist.count + 1) + sum_last(0 * offsets)
+        case Bernoulli():
+            probs, target, within = dist.probs, checked_outcome(target), uniform(shape)
+            return np.where(uniform(shape) < target, 1 - probs * within, (1 - probs) * within) + 0 * target
+        case Categorical():
+            probs, weights = dist.probs, one_hot(target, dist.shape)
+            own = np.take_along_axis(probs, _chosen(weights, uniform(shape)), -1)
+            depth = sum_last(probs * (probs > own)) + uniform(shape) * sum_last(probs * (probs == own))
+            return (0.5 + np.copysign(depth / 2, uniform(shape) - 0.5) + sum_last(0 * weights)).clip(0, 1)
+        case TwoHot():
+            # An exact head is the law of the target rounded at random to one of its two bins.
+            probs, weights = dist.probs, dist.encode(target)
+            chosen = _chosen(weights, uniform(shape))
+            up_to, own = (np.take_along_axis(each, chosen, -1)[..., 0] for each in (probs.cumsum(-1), probs))
+            return (up_to - uniform(shape) * own + sum_last(0 * weights)).clip(0, 1)
+        case Concat():
+            parts = zip(dist.parts, dist.split(target), strict=True)
+            return dist.join([_pit(part, columns, uniform) for part, columns in parts])
+        case Mixture():
+            if pooled := dist.pooled():
+                return _pit(pooled, target, uniform)
+            shared = uniform(shape)  # One draw for all components, so that the jumps at a point add up.
+            return dist.average([_pit(each, target, lambda _: shared) for each in dist.components]).clip(0, 1)
+    raise WorldgaugeError(f"{dist!r} has no distribution function here. Pass its draws as wg.Samples.")
+
+
+def _chosen(weights: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+    """A class drawn by its weight, shaped [..., 1]."""
+    cumulative = weights.cumsum(-1)
+    return (cumulative < (1 - uniform)[..., None] * cumulative[..., -1:]).sum(-1, keepdims=True)
