@@ -34,8 +34,8 @@ def collect(
     Args:
         env: an id, a function that makes an environment, or an environment, which is left open.
         episodes: how many to play.
-        policy: `policy(obs)`, `policy(obs, rng)` or an object with a Stable-Baselines3 `predict`. Its `reset()`,
-            if it has one, is called before each episode. By default, random actions, marked as open-loop.
+        policy: `policy(obs)`, `policy(obs, rng)` or an object with a Stable-Baselines3 `predict`. Its
+            `reset()`, if any, is called before each episode. By default, random actions, marked open-loop.
         seed: decides the reset seeds, the random actions and the policy's `rng`.
         max_steps: where to cut an episode off. By default the environment's time limit, or 1,000 without one.
         task, split: tags for every episode.

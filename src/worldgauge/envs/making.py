@@ -30,19 +30,20 @@ def is_instance(env: object) -> bool:
 
 
 def env_factory(env: EnvLike) -> Callable[..., gymnasium.Env]:
-    """A function that makes a new environment on each call. For an id, it passes keywords to `gymnasium.make`."""
+    """A function that makes a new environment on each call. It passes keywords on."""
     if isinstance(env, str):
         _require_registered(env)
         return partial(_make_by_id, env)
     if is_instance(env):
         raise WorldgaugeError(
-            f"env is an instance of {env_name(env)}, but several independent copies are needed, and copying a "
-            "simulator can silently change it. Give its id, or a function that makes one: "
+            f"env is an instance of {env_name(env)}, but several independent copies are needed, and copying "
+            "a simulator can silently change it. Give its id, or a function that makes one: "
             "env=lambda: gymnasium.make(...)."
         )
     if not callable(env):
         raise WorldgaugeError(
-            f"env is {env!r}. Give a Gymnasium id, such as 'Pendulum-v1', or a function that makes an environment."
+            f"env is {env!r}. Give a Gymnasium id, such as 'Pendulum-v1', or a function that makes an "
+            "environment."
         )
     if isinstance(env, partial) and env.func in (_make_by_id, _make_by_call):
         return env
@@ -98,9 +99,9 @@ def _make_by_id(name: str, /, **arguments: Any) -> gymnasium.Env:
     return _make_by_call(partial(gymnasium.make, name, disable_env_checker=True, **arguments))
 
 
-def _make_by_call(make: Callable[[], Any]) -> gymnasium.Env:
+def _make_by_call(make: Callable[..., Any], /, **arguments: Any) -> gymnasium.Env:
     try:
-        made = make()
+        made = make(**arguments)
     except WorldgaugeError:
         raise
     except (ImportError, gymnasium.error.DependencyNotInstalled) as error:

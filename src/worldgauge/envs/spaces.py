@@ -16,7 +16,7 @@ _ARRAY_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.Multi
 
 
 def array_parts(space: spaces.Space, path: tuple = ()) -> Iterator[tuple[tuple, spaces.Space]]:
-    """The parts of a space that are arrays, each with the keys that lead to it. Text and graphs are left out."""
+    """The parts of a space that are arrays, with the keys that lead to each. Text is left out."""
     if isinstance(space, _ARRAY_SPACES):
         yield path, space
     elif isinstance(space, spaces.Dict | spaces.Tuple):
@@ -64,15 +64,15 @@ class Actions:
         self._discrete = isinstance(space, spaces.Discrete)
         if self._nested and not (isinstance(space, spaces.Dict | spaces.Tuple) and space.is_np_flattenable):
             raise WorldgaugeError(
-                f"The action space {space} is not made of arrays. Wrap the environment so that it takes a Box, "
-                "Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
+                f"The action space {space} is not made of arrays. Wrap the environment so that it takes a "
+                "Box, Discrete, MultiDiscrete or MultiBinary, or a Dict or Tuple of those."
             )
         flat: Any = spaces.flatten_space(space) if self._nested else space
         self.shape: tuple[int, ...] = flat.shape
         self.dtype = np.dtype(flat.dtype)
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """`count` independent random actions: uniform where bounded, and otherwise as `Box.sample` draws them."""
+        """Independent random actions: uniform where bounded, and otherwise as `Box.sample` draws them."""
         space, size = self.space, (count, *self.shape)
         if self._nested:
             seeded = copy.deepcopy(space)
@@ -91,7 +91,7 @@ class Actions:
         return spaces.unflatten(self.space, array) if self._nested else array
 
     def from_policy(self, action: Any) -> np.ndarray:
-        """What a policy returned, as it is stored. The environment gets these same bits, so that it replays."""
+        """What a policy returned, as it is stored. The environment gets the same bits, so it replays."""
         if self._nested:
             action = spaces.flatten(self.space, action)
         elif hasattr(action, "detach"):
@@ -113,7 +113,7 @@ class Actions:
         return action.squeeze().shape == tuple(size for size in self.shape if size != 1)
 
 
-def _sample_box(space: spaces.Box, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
+def _sample_box(space: Any, rng: np.random.Generator, size: tuple[int, ...]) -> np.ndarray:
     if space.low.dtype.kind != "f":
         return rng.integers(space.low, space.high, size, endpoint=True)
     below, above = np.isfinite(space.low), np.isfinite(space.high)

@@ -36,8 +36,10 @@ class OneAtATime(gymnasium.Env):
         if self.parts:
             return self.parts[self.slot].step(action)
         count, space = self.vector.num_envs, self.action_space
-        actions = concatenate(space, [action] * count, create_empty_array(space, count))
-        obs, reward, terminated, truncated, info = self.vector.step(actions)
+        empty: Any = create_empty_array(space, count)
+        obs, reward, terminated, truncated, info = self.vector.step(
+            concatenate(space, [action] * count, empty)
+        )
         obs, done = self._own(obs), np.logical_or(terminated, truncated)
         if done[self.slot]:
             # One that resets within the step returns the next episode's first observation.

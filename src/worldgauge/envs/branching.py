@@ -1,0 +1,320 @@
+"""Returning a simulator to a state and taking other actions from it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+
+from worldgauge.data.episodes import Episode
+from worldgauge.envs.checkpoint import Checkpoint, Unsavable, reseed
+from worldgauge.envs.making import EnvLike, env_factory
+from worldgauge.envs.reproducing import (
+    METHODS,
+    NotReproducible,
+    Outcome,
+    difference,
+    first_difference,
+    play,
+    verify,
+)
+from worldgauge.envs.simulator import Simulator
+from worldgauge.envs.snapshots import Branches, Snapshot
+from worldgauge.envs.spaces import map_obs
+from worldgauge.errors import WorldgaugeError
+
+__all__ = ["Brancher", "Branches", "LiveEpisode", "NotReproducible", "Snapshot"]
+
+TOLERANCE = 1e-3
+"""How far a replay may be from a recording, which may come from another machine or be stored as float32."""
+
+_STEPS_CHECKED = 4
+
+
+class Brancher:
+    """Takes snapshots of an environment and runs branches from them. Close it, or use it in a `with`.
+
+    It picks the quickest method that is exact on a trial, keeps checking as it works, and moves to a slower
+    method when a check fails. It raises NotReproducible where none is exact.
+    """
+
+    def __init__(self, env: EnvLike) -> None:
+        self._make = env_factory(env)
+        self._simulator = self.new_simulator()
+        self.name = self._simulator.name
+        self.actions = self._simulator.actions
+        self.max_steps = self._simulator.max_steps
+        self._at: Snapshot | None = None
+        """The snapshot whose state the simulator is in, if any."""
+        try:
+            with self._naming("on random actions"):
+                self.method, self._seconds_a_step, self._seconds_a_restore = verify(
+                    self._simulator, self.new_simulator
+                )
+        except BaseException:
+            self.close()
+            raise
+
+    def new_simulator(self) -> Simulator:
+        return Simulator(self._make())
+
+    def close(self) -> None:
+        self._simulator.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def cost(self, step: float, horizon: int) -> float:
+        """The simulator steps that a branch of `horizon` actions takes, from `step` steps into an episode."""
+        return horizon if self.method == "copy" else step + horizon
+
+    def seconds(self, step: float, horizon: int) -> float:
+        """About how long that branch takes, by the trial's clock. Unlike `cost`, it varies between runs."""
+        return self._seconds_a_restore + self.cost(step, horizon) * self._seconds_a_step
+
+    def start(self, seed: int) -> Snapshot:
+        """The state just after a reset."""
+        with self._naming(f"on a reset with seed {seed}"):
+            return self._saved(Snapshot(int(seed), 0, self._reset(seed)))
+
+    def live(self, seed: int) -> "LiveEpisode":
+        """A real episode in an environment of its own, which branches never touch."""
+        return LiveEpisode(self, seed)
+
+    def snapshots(
+        self,
+        episode: Episode,
+        steps: Sequence[int],
+        *,
+        until: int | None = None,
+        tolerance: float = TOLERANCE,
+    ) -> list[Snapshot]:
+        """The states behind `episode.obs[t]` for each t in `steps`, by replaying its seed and actions.
+
+        Raises NotReproducible unless the replay follows the recording to step `until`, by default its end.
+        """
+        wanted = [int(step) for step in steps]
+        if not all(0 <= step <= len(episode) for step in wanted):
+            raise WorldgaugeError(f"steps are {wanted}, but the episode has steps 0 to {len(episode)}.")
+        if episode.seed is None:
+            raise NotReproducible("it carries no reset seed")
+        if episode.action.shape[1:] != self.actions.shape:
+            raise NotReproducible(
+                f"its actions have shape {episode.action.shape[1:]}, and {self.name}'s {self.actions.shape}"
+            )
+        end = len(episode) if until is None else min(len(episode), max([until, *wanted]))
+        actions = episode.action[:end].astype(self.actions.dtype)
+        # A shaped reward magnifies small differences of state: LunarLander's by 100.
+        reward_gap = 0.0 if episode.reward is None else 10 * tolerance * float(np.abs(episode.reward).max())
+        with self._naming(f"in the replay of the episode with seed {episode.seed}"):
+            here = Snapshot(int(episode.seed), 0, self._reset(episode.seed))
+            outcomes, taken, pending = [here.outcome], {}, set(wanted)
+            for step in range(end + 1):
+                if step:
+                    outcomes.append(Outcome(*self._simulator.step(actions[step - 1])))
+                if found := _departure(outcomes[-1], episode, step, tolerance, reward_gap):
+                    raise NotReproducible(f"its replay in {self.name} parts from it at step {step}: {found}")
+                if step in pending:
+                    here = here.after(actions[here.step : step], outcomes[-1]) if step else here
+                    taken[step] = self._saved(here)
+            self._at = None
+            for step, snapshot in taken.items():
+                if self.method == "copy" and step < end:
+                    again = self._play_from(snapshot, actions[step : step + _STEPS_CHECKED], None)
+                    if found := first_difference(again, outcomes[step + 1 :]):
+                        self._slow_down(found)
+        return [taken[step] for step in wanted]
+
+    def unreplayable(self, episodes: Sequence[Episode], *, tolerance: float = TOLERANCE) -> dict[int, str]:
+        """The index of each episode that cannot be branched, and why."""
+        reasons = {}
+        for index, episode in enumerate(episodes):
+            try:
+                self.snapshots(episode, [], tolerance=tolerance)
+            except NotReproducible as error:
+                reasons[index] = error.reason
+        return reasons
+
+    def run(
+        self,
+        snapshot: Snapshot,
+        actions: Any,
+        *,
+        noise: int | Sequence[int] | np.ndarray | None = None,
+        ends: bool = False,
+        check: bool = True,
+    ) -> Branches:
+        """Run B sequences of H actions, [B, H, ...], each from `snapshot`.
+
+        Args:
+            noise: None continues the episode's own noise in every branch. A seed gives all branches the same
+                fresh noise, and B seeds give each its own.
+            ends: also take a snapshot where each branch stops.
+            check: run the first branch again after the others, to show that none leaked into the next.
+        """
+        actions = self._as_actions(actions, axes=2)
+        if np.ndim(noise) and np.shape(noise) != actions.shape[:1]:  # type: ignore[arg-type]
+            raise WorldgaugeError(f"noise must be one seed, or one for each of the {len(actions)} branches.")
+        seeds = np.broadcast_to(np.array(noise, object), len(actions))
+        with self._naming(f"in a branch from step {snapshot.step} of the episode with seed {snapshot.seed}"):
+            while True:
+                method, runs, stops = self.method, [], []
+                for sequence, seed in zip(actions, seeds, strict=True):
+                    runs.append(self._play_from(snapshot, sequence, seed))
+                    if ends:
+                        stops.append(self._stop(snapshot, sequence, runs[-1], seed))
+                if check and (
+                    found := first_difference(self._play_from(snapshot, actions[0], seeds[0]), runs[0])
+                ):
+                    self._slow_down(f"when a branch is run twice, {found}")
+                if self.method == method:
+                    return Branches.padded(snapshot, runs, actions.shape[1], stops)
+
+    def step(self, snapshot: Snapshot, action: Any, *, noise: int | None = None) -> Snapshot:
+        """Where one action leads, as a tree search needs it. A finished state stays, with no reward."""
+        sequence = self._as_actions(action, axes=0)[None]
+        with self._naming(f"in a branch from step {snapshot.step} of the episode with seed {snapshot.seed}"):
+            return self._stop(snapshot, sequence, self._play_from(snapshot, sequence, noise), noise)
+
+    def _as_actions(self, given: Any, axes: int) -> np.ndarray:
+        actions = np.asarray(given)
+        if actions.shape[axes:] != self.actions.shape or actions.ndim < axes or not actions.size:
+            expected = ["branches", "steps"][:axes] + [str(size) for size in self.actions.shape]
+            raise WorldgaugeError(
+                f"The actions have shape {actions.shape}, but {self.name} needs [{', '.join(expected)}]."
+            )
+        return actions.astype(self.actions.dtype)
+
+    def _play_from(self, snapshot: Snapshot, actions: np.ndarray, noise: int | None) -> list[Outcome]:
+        if snapshot.done:
+            return []
+        self._restore(snapshot)
+        self._at = None
+        if noise is not None:
+            reseed(self._simulator.env, noise)
+        return play(self._simulator, actions)
+
+    def _stop(self, start: Snapshot, actions: np.ndarray, run: list[Outcome], noise: int | None) -> Snapshot:
+        if not run:
+            return replace(start, reward=0.0)
+        return self._saved(start.after(actions[: len(run)], run[-1], noise))
+
+    def _saved(self, snapshot: Snapshot) -> Snapshot:
+        """Attach the simulator's present state, which is the snapshot's."""
+        if self.method == "copy" and not snapshot.done:
+            try:
+                snapshot = replace(snapshot, checkpoint=(self._simulator, Checkpoint(self._simulator.env)))
+            except Unsavable as error:
+                self._slow_down(str(error))
+        self._at = snapshot
+        return snapshot
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        if snapshot is self._at:
+            return
+        if self.method == "copy" and snapshot.checkpoint and snapshot.checkpoint[0] is self._simulator:
+            snapshot.checkpoint[1].restore()
+            return
+        while found := difference(self._replay(snapshot), snapshot.outcome):
+            self._slow_down(
+                f"when the episode with seed {snapshot.seed} is replayed to step {snapshot.step}, {found}"
+            )
+
+    def _replay(self, snapshot: Snapshot) -> Outcome:
+        last = Outcome(self._reset(snapshot.seed))
+        for stretch in snapshot.history.stretches() if snapshot.history else ():
+            if stretch.noise is not None:
+                reseed(self._simulator.env, stretch.noise)
+            last = play(self._simulator, stretch.actions)[-1]
+            if last.terminated or last.truncated:
+                break
+        return last
+
+    def _reset(self, seed: int) -> Any:
+        self._at = None
+        if self.method == "fresh":
+            self._simulator.close()
+            self._simulator = self.new_simulator()
+        return self._simulator.reset(int(seed))
+
+    def _slow_down(self, reason: str) -> None:
+        if self.method == METHODS[-1]:
+            raise NotReproducible(f"{self.name} cannot be reproduced: {reason}.")
+        self.method = METHODS[METHODS.index(self.method) + 1]
+        self._at = None
+
+    @contextmanager
+    def _naming(self, place: str) -> Iterator[None]:
+        try:
+            yield
+        except WorldgaugeError:
+            raise
+        except Exception as error:
+            self._at = None
+            raise WorldgaugeError(f"{self.name} failed {place}: {type(error).__name__}: {error}") from error
+
+
+class LiveEpisode:
+    """A real episode, stepped by the caller, of which snapshots can be taken. Close it when done."""
+
+    def __init__(self, brancher: Brancher, seed: int) -> None:
+        self._brancher = brancher
+        self.simulator = brancher.new_simulator()
+        with brancher._naming(f"on a reset with seed {seed}"):
+            self._real = Snapshot(int(seed), 0, self.simulator.reset(int(seed)))
+        self._shadow: Snapshot | None = None
+        """The last snapshot taken: the same episode, followed in the brancher's own simulator."""
+        self._unfollowed: list[np.ndarray] = []
+
+    @property
+    def obs(self) -> Any:
+        return self._real.obs
+
+    @property
+    def done(self) -> bool:
+        return self._real.done
+
+    def step(self, action: Any) -> Outcome:
+        """Take a real step. Gives (obs, reward, terminated, truncated)."""
+        if self.done:
+            raise WorldgaugeError(f"The episode with seed {self._real.seed} ended at step {self._real.step}.")
+        action = self._brancher._as_actions(action, axes=0)
+        with self._brancher._naming(f"at step {self._real.step} of the episode with seed {self._real.seed}"):
+            self._real = self._real.after(action[None], Outcome(*self.simulator.step(action)))
+        self._unfollowed.append(action)
+        return self._real.outcome
+
+    def snapshot(self) -> Snapshot:
+        """The present state. Each copy is checked against the real episode."""
+        brancher = self._brancher
+        if brancher.method != "copy":
+            return self._real
+        shadow = self._shadow or brancher.start(self._real.seed)
+        if self._unfollowed:
+            (shadow,) = brancher.run(shadow, np.array(self._unfollowed)[None], ends=True, check=False).ends
+        self._shadow, self._unfollowed = shadow, []
+        if found := difference(shadow.outcome, self._real.outcome):
+            brancher._slow_down(found)
+            return self._real
+        return shadow
+
+    def close(self) -> None:
+        self.simulator.close()
+
+
+def _departure(
+    replayed: Outcome, episode: Episode, step: int, tolerance: float, reward_gap: float
+) -> str | None:
+    """How a replayed step differs from the recording, in what the recording says."""
+    recorded = replayed._replace(obs=map_obs(lambda part: part[step], episode.obs))
+    if step and episode.reward is not None and abs(replayed.reward - episode.reward[step - 1]) > reward_gap:
+        recorded = recorded._replace(reward=episode.reward[step - 1])
+    if step < len(episode):
+        recorded = recorded._replace(terminated=False, truncated=False)
+    elif episode.terminated is not None:
+        recorded = recorded._replace(terminated=bool(episode.terminated))
+    return difference(replayed, recorded, tolerance)

@@ -1,0 +1,196 @@
+"""Saving an environment's state and writing it back in place.
+
+`deepcopy` and `pickle` rebuild MuJoCo, Box2D and ALE environments from their constructor arguments, which
+silently resets them. Writing back into the same objects avoids that, keeps views and shared generators
+intact, covers wrappers as it covers the environment, and is several times as fast.
+"""
+
+import copy
+import enum
+import functools
+import logging
+import pathlib
+import random
+import sys
+import types
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import gymnasium
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+
+# A search keeps thousands of checkpoints, so an environment larger than this is replayed instead.
+MAX_OBJECTS = 50_000
+MAX_BYTES = 8 * 2**20
+
+
+class Unsavable(Exception):
+    """The environment holds state that cannot be read."""
+
+
+class _Kind(NamedTuple):
+    """How to treat the objects of one type."""
+
+    save: Callable[[Any], Any] | None = None
+    load: Callable[[Any, Any], Any] | None = None
+    children: Callable[[Any], Iterable] | None = None
+    reseed: Callable[[Any, np.random.Generator], Any] | None = None
+
+
+class Checkpoint:
+    """The state of every object that an environment reaches. It restores that environment and no other."""
+
+    def __init__(self, env: Any) -> None:
+        self._saved = []
+        size = 0
+        for count, (item, kind) in enumerate(_reachable(env)):
+            if kind is _OPAQUE:
+                raise Unsavable(f"it holds a {type(item).__name__}")
+            size += item.nbytes if isinstance(item, np.ndarray) else 0
+            if count > MAX_OBJECTS or size > MAX_BYTES:
+                raise Unsavable("it is too large")
+            if kind.save and kind.load:
+                self._saved.append((kind.load, item, kind.save(item)))
+
+    def restore(self) -> None:
+        for load, item, saved in self._saved:
+            load(item, saved)
+
+
+def reseed(env: Any, seed: int) -> None:
+    """Give every random generator that the environment reaches a new stream."""
+    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
+    for item, kind in _reachable(env):
+        if kind.reseed:
+            kind.reseed(item, rng)
+
+
+def _reachable(root: Any) -> Iterator[tuple[Any, _Kind]]:
+    seen = set()
+    pending = [root]
+    while pending:
+        item = pending.pop()
+        kind = _kind_of(type(item))  # type: ignore[arg-type]
+        if kind is _FIXED or id(item) in seen:
+            continue
+        seen.add(id(item))
+        yield item, kind
+        if kind.children:
+            pending.extend(kind.children(item))
+
+
+def _refill(container: Any, saved: Any) -> None:
+    container.clear()
+    (container.update if isinstance(container, dict | set) else container.extend)(saved)
+
+
+def _load_array(array: np.ndarray, saved: np.ndarray) -> None:
+    if array.flags.writeable:
+        array[...] = saved
+
+
+def _load_bits(bits: np.random.BitGenerator, saved: Any) -> None:
+    bits.state = saved
+
+
+def _closure(function: Any) -> Iterable:
+    return function.__closure__ or ()
+
+
+def _cell_contents(cell: Any) -> tuple:
+    try:
+        return (cell.cell_contents,)
+    except ValueError:  # A variable that has not been assigned yet.
+        return ()
+
+
+def _load_cell(cell: Any, saved: tuple) -> None:
+    if saved:
+        (cell.cell_contents,) = saved
+
+
+_FIXED = _Kind()
+_OPAQUE = _Kind(children=lambda item: ())
+_OBJECT = _Kind(children=lambda item: (vars(item),))
+_FIXED_TYPES = (
+    *(type(None), int, float, complex, str, bytes, range, slice, type, np.generic, np.dtype, np.ufunc),
+    *(enum.Enum, pathlib.PurePath, logging.Logger, EnvSpec, types.ModuleType, types.BuiltinFunctionType),
+)
+_KINDS: tuple[tuple[Any, _Kind], ...] = (
+    (_FIXED_TYPES, _FIXED),
+    (dict, _Kind(lambda item: dict(item.items()), _refill, lambda item: item.values())),
+    ((list, set, deque), _Kind(list, _refill, iter)),
+    ((tuple, frozenset), _Kind(children=iter)),
+    (np.ndarray, _Kind(np.copy, _load_array, lambda item: item.flat if item.dtype == object else ())),
+    (np.random.Generator, _Kind(children=lambda item: (item.bit_generator,))),
+    (
+        np.random.BitGenerator,
+        _Kind(
+            lambda bits: bits.state,
+            _load_bits,
+            reseed=lambda bits, rng: _load_bits(bits, type(bits)(rng.integers(2**63)).state),
+        ),
+    ),
+    (
+        np.random.RandomState,
+        _Kind(
+            lambda item: item.get_state(legacy=False),
+            lambda item, saved: item.set_state(saved),
+            reseed=lambda item, rng: item.seed(rng.integers(2**32)),
+        ),
+    ),
+    (
+        random.Random,
+        _Kind(
+            random.Random.getstate,
+            random.Random.setstate,
+            reseed=lambda item, rng: item.seed(int(rng.integers(2**63))),
+        ),
+    ),
+    (gymnasium.Space, _Kind(children=lambda space: (getattr(space, "_np_random", None),))),
+    (types.FunctionType, _Kind(children=_closure)),
+    (types.CellType, _Kind(_cell_contents, _load_cell, _cell_contents)),
+    (types.MethodType, _Kind(children=lambda method: (method.__self__,))),
+    (functools.partial, _Kind(children=lambda item: (item.func, item.args, item.keywords))),
+)
+# By the top package and the name of the type, so that no simulator need be imported.
+_ENGINE_KINDS = {
+    ("mujoco", "MjData"): _Kind(
+        copy.copy, lambda data, saved: sys.modules["mujoco"].mj_copyData(data, data.model, saved)
+    ),
+    ("mujoco", "MjModel"): _FIXED,
+    ("gymnasium", "MujocoRenderer"): _FIXED,
+    ("ale_py", "ALEInterface"): _Kind(
+        lambda ale: ale.cloneState(include_rng=True), lambda ale, saved: ale.restoreState(saved)
+    ),
+    ("ale_py", "Action"): _FIXED,
+}
+
+
+@functools.cache
+def _kind_of(cls: type) -> _Kind:
+    module = str(getattr(cls, "__module__", ""))
+    package = module.partition(".")[0]
+    if (package, cls.__name__) in _ENGINE_KINDS:
+        return _ENGINE_KINDS[package, cls.__name__]
+    if package == "pygame":  # Drawn anew for each frame.
+        return _FIXED
+    for base, kind in _KINDS:
+        if issubclass(cls, base):
+            return kind
+    if module.startswith("gymnasium.envs.toy_text"):
+        # P, the table of transitions, is large and never changes.
+        return _Kind(
+            lambda env: dict(vars(env)),
+            lambda env, saved: _refill(vars(env), saved),
+            lambda env: [value for name, value in vars(env).items() if name != "P"],
+        )
+    # An instance of a plain Python class is its __dict__. A larger one has slots or native fields.
+    plain = cls.__dictoffset__ != 0 and cls.__basicsize__ <= _Plain.__basicsize__
+    return _OBJECT if plain else _OPAQUE
+
+
+class _Plain:
+    pass
