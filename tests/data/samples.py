@@ -1,6 +1,9 @@
 """Small episodes for the tests of the data layer."""
 
+import shutil
+
 import numpy as np
+import pytest
 
 from worldgauge.data.episodes import Episode, Episodes, fields_of
 
@@ -33,3 +36,32 @@ def assert_same(loaded, expected, endings=True):
         np.testing.assert_array_equal(ours.action, theirs.action)
         np.testing.assert_array_equal(ours.reward, theirs.reward)
         assert not endings or ours.terminated is theirs.terminated
+
+
+class Tripwire:
+    """Makes a file if it is ever unpickled."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return shutil.copyfile, (__file__, str(self.path))
+
+
+def write_hdf5(path, arrays):
+    with pytest.importorskip("h5py").File(path, "w") as file:
+        for name, array in arrays.items():
+            file[name] = array
+    return path
+
+
+def write_video(path, frames, fps=10):
+    """Lossless H.264, with a key frame every five frames."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    av = pytest.importorskip("av")
+    with av.open(str(path), "w") as video:
+        stream = video.add_stream("libx264rgb", rate=fps, options={"crf": "0", "g": "5"})
+        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], "rgb24"
+        for frame in frames:
+            video.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
+        video.mux(stream.encode())

@@ -1,0 +1,164 @@
+"""Arrays whose bytes lie in order after a header: .npy, .npz and safetensors.
+
+They are read and not mapped, because mapped pages count as resident memory until the file is closed.
+"""
+
+import functools
+import json
+import math
+import struct
+import zipfile
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from worldgauge.data.stored.lazy import Arrays, LazyArray, why_skipped
+from worldgauge.errors import DataError
+
+_CHUNK = 1 << 22
+_SMALL = 1 << 27  # a column-major array up to this size is read once and kept
+_MAX_DEFLATE_RATIO = 1100  # deflate cannot pass 1032 to 1
+
+Fill = Callable[[int, np.ndarray], None]
+"""Fills a byte buffer from an offset."""
+
+
+def open_npy(path: Path, stack: ExitStack) -> Arrays:
+    file = stack.enter_context(path.open("rb"))
+    array = _npy(path, path.stem, file, path.stat().st_size, functools.partial(_fill, file))
+    return Arrays({}, {path.stem: array}) if isinstance(array, str) else Arrays({path.stem: array})
+
+
+def open_npz(path: Path, stack: ExitStack) -> Arrays:
+    file = stack.enter_context(path.open("rb"))
+    archive = stack.enter_context(zipfile.ZipFile(path))
+    on_disk = path.stat().st_size
+    arrays, skipped = {}, {}
+    for member in archive.infolist():
+        name = member.filename.removesuffix(".npy")
+        if name == member.filename:
+            skipped[name] = "is not a NumPy array"
+            continue
+        stored = member.compress_type == zipfile.ZIP_STORED
+        most = min(member.compress_size, on_disk) * (1 if stored else _MAX_DEFLATE_RATIO)
+        stream = stack.enter_context(archive.open(member))
+        fill = _stored_member(file, stream, member) if stored else functools.partial(_fill, stream)
+        array = _npy(path, name, stream, min(member.file_size, most), fill)
+        if isinstance(array, str):
+            skipped[name] = array
+        else:
+            arrays[name] = array
+    return Arrays(arrays, skipped)
+
+
+def _stored_member(file: IO[bytes], stream: IO[bytes], member: zipfile.ZipInfo) -> Fill:
+    """Reading in order goes through zipfile, which checks the CRC. A jump goes straight to the bytes."""
+    file.seek(member.header_offset + 26)
+    start = member.header_offset + 30 + sum(struct.unpack("<HH", file.read(4)))
+
+    def fill(offset: int, buffer: np.ndarray) -> None:
+        if stream.tell() == offset:
+            _fill(stream, offset, buffer)
+        else:
+            _fill(file, start + offset, buffer)
+
+    return fill
+
+
+def _fill(stream: IO[bytes], offset: int, buffer: np.ndarray) -> None:
+    stream.seek(offset)
+    for start in range(0, len(buffer), _CHUNK):
+        part = buffer[start : start + _CHUNK]
+        if stream.readinto(part.data) != len(part):  # type: ignore[attr-defined]
+            raise EOFError("an array ends early")
+
+
+def _npy(path: Path, name: str, stream: IO[bytes], size: int, fill: Fill) -> LazyArray | str:
+    """The array whose header `stream` is at, or the reason for leaving it out."""
+    formats = np.lib.format
+    old = formats.read_magic(stream) == (1, 0)
+    shape, by_column, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(
+        stream
+    )
+    if reason := why_skipped(dtype):
+        return reason
+    offset = stream.tell()
+    _refuse_false_size(name, shape, dtype, size - offset)
+    if by_column and len(shape) > 1:
+        return LazyArray(path, name, shape, dtype, _column_major(fill, offset, shape, dtype))
+    return LazyArray(path, name, shape, dtype, _row_major(fill, offset, math.prod(shape[1:]), dtype))
+
+
+def _refuse_false_size(name: str, shape: tuple[int, ...], dtype: np.dtype, held: int) -> None:
+    declared = math.prod(shape) * dtype.itemsize
+    if declared > held or min(shape, default=0) < 0:
+        raise DataError(
+            f"{name!r} declares the shape {shape}, a size of {declared:,} bytes, but the file has "
+            f"{max(held, 0):,} for it. It is cut off or damaged: copy or write it again."
+        )
+
+
+def _row_major(fill: Fill, offset: int, width: int, dtype: np.dtype) -> Callable[[int, int], np.ndarray]:
+    def read(start: int, stop: int) -> np.ndarray:
+        rows = np.empty((stop - start) * width, dtype)
+        fill(offset + start * width * dtype.itemsize, rows.view(np.uint8))
+        return rows.reshape(stop - start, width)
+
+    return read
+
+
+def _column_major(
+    fill: Fill, offset: int, shape: tuple[int, ...], dtype: np.dtype
+) -> Callable[[int, int], np.ndarray]:
+    count, width = shape[0], math.prod(shape[1:])
+    columns = _row_major(fill, offset, count, dtype)
+    step = max(1, _SMALL // max(1, count * dtype.itemsize))
+    if step >= width:
+        columns = functools.cache(columns)
+
+    def read(start: int, stop: int) -> np.ndarray:
+        rows = np.empty((width, stop - start), dtype)
+        for first in range(0, width, step):
+            rows[first : first + step] = columns(first, min(first + step, width))[:, start:stop]
+        return np.ascontiguousarray(rows.reshape(*shape[:0:-1], stop - start).T)
+
+    return read
+
+
+_SAFETENSORS_DTYPES = {"BOOL": "?", "BF16": "<u2"} | {
+    f"{kind}{bits}": f"<{kind.lower()}{bits // 8}"
+    for kind in "FIU"
+    for bits in (8, 16, 32, 64)
+    if (kind, bits) != ("F", 8)
+}
+
+
+def open_safetensors(path: Path, stack: ExitStack) -> Arrays:
+    file = stack.enter_context(path.open("rb"))
+    size = path.stat().st_size
+    start = 8 + int.from_bytes(file.read(8), "little")
+    if start > size:
+        raise EOFError("the header ends early")
+    header: dict[str, Any] = json.loads(file.read(start - 8))
+    header.pop("__metadata__", None)
+    arrays, skipped = {}, {}
+    for name, entry in header.items():
+        if entry["dtype"] not in _SAFETENSORS_DTYPES:
+            skipped[name] = f"holds {entry['dtype']}, which NumPy has no type for"
+            continue
+        shape, dtype = tuple(entry["shape"]), np.dtype(_SAFETENSORS_DTYPES[entry["dtype"]])
+        begin, end = (start + offset for offset in entry["data_offsets"])
+        _refuse_false_size(name, shape, dtype, min(end, size) - begin)
+        read = _row_major(functools.partial(_fill, file), begin, math.prod(shape[1:]), dtype)
+        if entry["dtype"] == "BF16":
+            read, dtype = functools.partial(_widened, read), np.dtype(np.float32)
+        arrays[name] = LazyArray(path, name, shape, dtype, read)
+    return Arrays(arrays, skipped)
+
+
+def _widened(read: Callable[[int, int], np.ndarray], start: int, stop: int) -> np.ndarray:
+    """A bfloat16 is the upper half of a float32."""
+    return (read(start, stop).astype(np.uint32) << 16).view(np.float32)

@@ -1,0 +1,97 @@
+"""An array that stays on disk, and the named arrays of one file."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from worldgauge.data.access import reading, refuse_past_memory
+
+
+class LazyArray:
+    """Indexing reads only the rows of axis 0 that it asks for, and gives a new NumPy array.
+
+    The first index is an integer, a slice or a list of integers. Further ones apply to what was read.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        name: str,
+        shape: tuple[int, ...],
+        dtype: Any,
+        read: Callable[[int, int], np.ndarray],
+    ) -> None:
+        self.path, self.name = path, name
+        self.shape = tuple(int(size) for size in shape)
+        self.dtype = np.dtype(dtype).newbyteorder("=")
+        self._read = read  # rows [start, stop); an array with no axes counts as one row
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __len__(self) -> int:
+        return self.shape[0] if self.shape else 1
+
+    def __repr__(self) -> str:
+        return f"LazyArray({self.name!r}, {self.dtype}{list(self.shape)})"
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[...], dtype)
+
+    def __getitem__(self, index: Any) -> np.ndarray:
+        first, *rest = (index or (...,)) if isinstance(index, tuple) else (index,)
+        if first is ... or not self.shape:
+            return self._rows(0, len(self)).reshape(self.shape)[index]
+        if isinstance(first, int | np.integer):
+            row = range(len(self))[first]
+            return self._rows(row, row + 1)[0, *rest]
+        if isinstance(first, slice) and first.step in (None, 1):
+            start, stop, _ = first.indices(len(self))
+            return self._rows(start, max(start, stop))[:, *rest]
+        # Each run of neighbours is read at once, and all in file order, which compressed files need.
+        wanted, order = np.unique(np.arange(len(self))[first], return_inverse=True)
+        runs = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1)
+        parts = [self._rows(int(run[0]), int(run[-1]) + 1) if run.size else self._rows(0, 0) for run in runs]
+        return np.concatenate(parts)[order][:, *rest]
+
+    def _rows(self, start: int, stop: int) -> np.ndarray:
+        shape = (stop - start, *self.shape[1:])
+        if 0 in shape:
+            return np.empty(shape, self.dtype)
+        with reading(self.path):
+            refuse_past_memory(math.prod(shape) * self.dtype.itemsize, repr(self.name))
+            return self._read(start, stop).astype(self.dtype, copy=False).reshape(shape)
+
+
+class Arrays(Mapping[str, LazyArray]):
+    """The numeric arrays of a file by name. `skipped` gives each other entry with the reason."""
+
+    def __init__(self, arrays: dict[str, LazyArray], skipped: dict[str, str] | None = None) -> None:
+        self._arrays = arrays
+        self.skipped = skipped or {}
+
+    def __getitem__(self, name: str) -> LazyArray:
+        return self._arrays[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+
+def why_skipped(dtype: np.dtype) -> str | None:
+    """Why an array of this dtype is left out, or None where it holds real numbers."""
+    if dtype.hasobject:
+        return "holds pickled or variable-length objects, which are never loaded"
+    return (
+        None if dtype.kind in "biuf" else f"holds {'text' if dtype.kind in 'SU' else dtype}, not real numbers"
+    )

@@ -1,0 +1,147 @@
+"""Videos and image sequences as arrays of frames."""
+
+import io
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from worldgauge.data.access import listing, reading, require
+from worldgauge.data.stored.lazy import Arrays, LazyArray
+from worldgauge.errors import DataError
+
+VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif"}
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff"}
+
+Clip = Path | list[Path]
+"""A video, or the images of a sequence."""
+
+
+class Clips(LazyArray):
+    """uint8 RGB frames, [clips, frames, height, width, 3].
+
+    `names` holds each clip's file name without its suffix, or its folder's name. `lengths` holds each
+    clip's own count of frames. A clip shorter than the longest is padded with zeros.
+    """
+
+    def __init__(self, path: Path, clips: dict[str, Clip]) -> None:
+        self.names = tuple(clips)
+        self._clips = list(clips.values())
+        shapes = [_clip_shape(clip) for clip in self._clips]
+        for name, shape in zip(self.names, shapes, strict=True):
+            if shape[1:] != shapes[0][1:]:
+                raise DataError(
+                    f"The frames of {name!r} are {shape[1]}×{shape[2]}, but those of {self.names[0]!r} are "
+                    f"{shapes[0][1]}×{shapes[0][2]}. Give all clips one size."
+                )
+        self.lengths = np.array([shape[0] for shape in shapes])
+        whole = (len(clips), int(self.lengths.max()), *shapes[0][1:], 3)
+        super().__init__(path, "frames", whole, np.uint8, self._decode)
+
+    def _decode(self, start: int, stop: int) -> np.ndarray:
+        block = np.zeros((stop - start, *self.shape[1:]), np.uint8)
+        for row, clip, length in zip(block, self._clips[start:stop], self.lengths[start:stop], strict=True):
+            if isinstance(clip, Path):
+                with reading(clip):
+                    fill_frames(row[:length], video_frames(clip))
+            else:
+                with reading(clip[0].parent):
+                    fill_frames(row[:length], map(_rgb_image, clip))
+        return block
+
+
+def open_video(path: Path, stack: ExitStack) -> Arrays:
+    return Arrays({"frames": Clips(path, {path.stem: path})})
+
+
+def clips_in(folder: Path) -> dict[str, Clip]:
+    """A folder's videos, and its subfolders of images. Failing both, its own images are one clip."""
+    clips: dict[str, Clip] = {}
+    for entry in listing(folder):
+        name, clip = (entry.name, _images_in(entry)) if entry.is_dir() else (entry.stem, entry)
+        if clip and (entry.is_dir() or entry.suffix.lower() in VIDEO_SUFFIXES):
+            if name in clips:
+                raise DataError(f"Two clips are both called {name!r}. Remove or rename one.")
+            clips[name] = clip  # type: ignore[assignment]
+    if not clips and (images := _images_in(folder)):
+        clips[folder.resolve().name] = images
+    return clips
+
+
+def _images_in(folder: Path) -> list[Path]:
+    return [entry for entry in listing(folder) if entry.suffix.lower() in IMAGE_SUFFIXES]
+
+
+def _clip_shape(clip: Clip) -> tuple[int, int, int]:
+    if isinstance(clip, list):
+        return len(clip), *_rgb_image(clip[0]).shape[:2]
+    with reading(clip), _opened(clip) as video:
+        stream = video.streams.video[0]
+        count = sum(packet.size > 0 and not packet.is_discard for packet in video.demux(stream))
+        # An MP4's index lists its frames, which shows a file that was cut off behind the index.
+        if count == 0 or ("mp4" in video.format.name and _packets_missing(stream, count, clip)):
+            raise EOFError(f"{count} of its {stream.frames} frames are there")
+        return count, stream.height, stream.width
+
+
+def _packets_missing(stream: Any, shown: int, path: Path) -> bool:
+    if shown >= stream.frames:
+        return False
+    with _opened(path) as video:  # a trimmed video holds packets that it does not show
+        return sum(packet.size > 0 for packet in video.demux(video=0)) < stream.frames
+
+
+def _opened(path: Path) -> Any:
+    av = require("av", "video")
+    # Left to itself, FFmpeg would also follow a playlist under a video's name to other files and hosts.
+    containers = "mov,mp4,matroska,webm,avi,gif"
+    return av.open(
+        str(path.resolve()), options={"format_whitelist": containers, "protocol_whitelist": "file"}
+    )
+
+
+def video_frames(path: Path, start: float = 0.0) -> Iterator[np.ndarray]:
+    """A video's RGB frames, from the first that is shown at or after `start` seconds."""
+    with _opened(path) as video:
+        stream = video.streams.video[0]
+        if start > 0:
+            video.seek(int(start / stream.time_base), stream=stream)
+        for frame in video.decode(stream):
+            if start <= 0 or frame.time >= start:
+                yield frame.to_ndarray(format="rgb24")
+
+
+def fill_frames(target: np.ndarray, frames: Iterable[np.ndarray]) -> None:
+    """Fill `target` from the front of `frames`."""
+    count = 0
+    for count, (row, frame) in enumerate(zip(target, frames, strict=False), 1):
+        if frame.shape != row.shape:
+            raise DataError(
+                f"Frame {count - 1} has shape {frame.shape}, not {row.shape}. Give all frames one size."
+            )
+        row[...] = frame
+    if count < len(target):
+        raise DataError(f"It has {count} frames where {len(target)} are needed. Copy or write it again.")
+
+
+def _rgb_image(path: Path) -> np.ndarray:
+    from PIL import Image
+
+    with reading(path), Image.open(path, formats=_IMAGE_FORMATS) as image:
+        if image.mode[0] in "IF":
+            raise DataError(
+                f"It has more than 8 bits a pixel (mode {image.mode}). Save such frames as an array instead."
+            )
+        return np.asarray(image.convert("RGB"))
+
+
+_IMAGE_FORMATS = ("PNG", "JPEG", "BMP", "WEBP", "TIFF")
+
+
+def decode_images(encoded: Sequence[Any]) -> np.ndarray:
+    """Frames from the bytes of one image file each, with the channels that they were stored with."""
+    from PIL import Image
+
+    return np.stack([np.asarray(Image.open(io.BytesIO(data), formats=_IMAGE_FORMATS)) for data in encoded])
