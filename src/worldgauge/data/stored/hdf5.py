@@ -66,6 +66,10 @@ def lazy_dataset(dataset: Any, path: Path) -> LazyArray:
     return array
 
 
+def read_whole(dataset: Any, path: Path) -> np.ndarray:
+    return lazy_dataset(dataset, path)[...]
+
+
 def _refuse_missing_filter(dataset: Any, error: OSError) -> None:
     import h5py
 

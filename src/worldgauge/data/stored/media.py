@@ -45,10 +45,10 @@ class Clips(LazyArray):
         for row, clip, length in zip(block, self._clips[start:stop], self.lengths[start:stop], strict=True):
             if isinstance(clip, Path):
                 with reading(clip):
-                    fill_frames(row[:length], video_frames(clip))
+                    _fill_frames(row[:length], (frame for _, frame in video_frames(clip)))
             else:
                 with reading(clip[0].parent):
-                    fill_frames(row[:length], map(_rgb_image, clip))
+                    _fill_frames(row[:length], map(_rgb_image, clip))
         return block
 
 
@@ -102,18 +102,18 @@ def _opened(path: Path) -> Any:
     )
 
 
-def video_frames(path: Path, start: float = 0.0) -> Iterator[np.ndarray]:
-    """A video's RGB frames, from the first that is shown at or after `start` seconds."""
+def video_frames(path: Path, start: float = 0.0) -> Iterator[tuple[float, np.ndarray]]:
+    """A video's times and RGB frames, from the first that is shown at or after `start` seconds."""
     with _opened(path) as video:
         stream = video.streams.video[0]
         if start > 0:
             video.seek(int(start / stream.time_base), stream=stream)
         for frame in video.decode(stream):
             if start <= 0 or frame.time >= start:
-                yield frame.to_ndarray(format="rgb24")
+                yield frame.time, frame.to_ndarray(format="rgb24")
 
 
-def fill_frames(target: np.ndarray, frames: Iterable[np.ndarray]) -> None:
+def _fill_frames(target: np.ndarray, frames: Iterable[np.ndarray]) -> None:
     """Fill `target` from the front of `frames`."""
     count = 0
     for count, (row, frame) in enumerate(zip(target, frames, strict=False), 1):

@@ -1,0 +1,155 @@
+"""Which of a file's arrays, or a table's columns, plays which part."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from worldgauge.data.access import some
+from worldgauge.data.formats.recording import Request, find, plain, side_by_side, under
+from worldgauge.errors import DataError
+
+USUAL_NAMES = {
+    "obs": ("obs", "observation", "observations", "state", "states"),
+    "next_obs": (
+        "next_obs",
+        "next_observation",
+        "next_observations",
+        "next_state",
+        "next_states",
+        "obs_next",
+    ),
+    "action": ("action", "actions", "act", "acts"),
+    "reward": ("reward", "rewards", "rew", "rews"),
+    "terminated": ("terminated", "terminations", "termination", "is_terminal", "terminals", "terminal"),
+    "truncated": ("truncated", "truncations", "truncation", "timeouts", "timeout"),
+    "done": ("done", "dones", "is_last"),
+    "first": ("is_first", "episode_starts", "episode_start"),
+    "episode": (
+        *("episode", "episode_id", "episode_ids", "episode_index", "episode_idx"),
+        *("ep", "ep_id", "ep_index", "ep_idx", "traj_id", "trajectory_id"),
+    ),
+    "step": ("step_index", "step_idx", "step", "timestep", "frame_index", "t"),
+    "seed": ("episode_seed", "seed", "seeds"),
+    "discount": ("discount",),
+}
+_PER_STEP_NUMBERS = [role for role in USUAL_NAMES if role not in ("obs", "next_obs", "action")]
+
+# What Dreamer's replay keeps beside the observation.
+_BOOKKEEPING = ("logprob", "stepid", "id", "reset", "consec", "deter", "stoch", "logit")
+_BOOKKEEPING_PREFIXES = ("log_", "log/", "dyn/", "enc/", "dec/")
+_STABLE_WORLDMODEL_OBS = ("pixels", "observation", "proprio", "state")
+
+
+@dataclass
+class Columns:
+    """Arrays by the part that they play. Each has a row for each step, or a row of steps for each episode."""
+
+    obs: dict[str, Any]
+    action: Any
+    next_obs: dict[str, Any] | None
+    others: dict[str, Any]
+    """By the remaining keys of `USUAL_NAMES`."""
+    keys: dict[str, str]
+    """What the file calls each of `others`."""
+
+    def mapped(self, change: Any) -> "Columns":
+        def each(arrays: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: change(array) for key, array in arrays.items()}
+
+        after = None if self.next_obs is None else each(self.next_obs)
+        return Columns(each(self.obs), change(self.action), after, each(self.others), self.keys)
+
+    def flags(self, role: str) -> np.ndarray | None:
+        """A column of 0 and 1 as booleans. An empty cell counts as 0."""
+        if role not in self.others:
+            return None
+        values = np.nan_to_num(np.asarray(self.others[role])).reshape(-1)
+        if (odd := np.flatnonzero((values != 0) & (values != 1))).size:
+            raise DataError(
+                f"{self.keys[role]!r} should flag rows with 0 or 1, but row {odd[0]} holds {values[odd[0]]}. "
+                "Repair it, or name another column."
+            )
+        return values == 1
+
+
+def usual(role: str, among: Iterable[str]) -> str | None:
+    """The first of the usual names for `role` that is among these, in any letter case."""
+    known = {plain(key): key for key in among}
+    return next((known[name] for name in USUAL_NAMES[role] if name in known), None)
+
+
+def other_keys(among: Iterable[str], request: Request, taken: Iterable[str] = ()) -> dict[str, str]:
+    """The name of each per-step number: the caller's, or else a usual one that has no other part."""
+    among = list(among)
+    named = request.named()
+    keys = {role: find(named[role][0], among, role) for role in _PER_STEP_NUMBERS if role in named}
+    free = [key for key in among if key not in {*taken, *keys.values()}]
+    overruled = ("episode", "first") if request.episode or request.first else ()
+    for role in _PER_STEP_NUMBERS:
+        if role not in keys and role not in overruled and (key := usual(role, free)):
+            keys[role] = key
+    return keys
+
+
+def columns_of(arrays: Mapping[str, Any], skipped: Mapping[str, str], request: Request) -> Columns:
+    groups = list(dict.fromkeys(key.partition("/")[0] for key in arrays))
+    names = [*dict.fromkeys([*arrays, *groups])]
+    for name in (name for listed in request.named().values() for name in listed if name in skipped):
+        raise DataError(f"{name!r} {skipped[name]}. Save it as a plain numeric array.")
+    acting = [find(name, names, "action") for name in request.action] or [usual("action", groups) or ""]
+    action = [part for key in acting for part in under(arrays, key).values()]
+    if not action:
+        raise _missing("action", arrays, skipped)
+    seen = usual("obs", groups)
+    inner = under(arrays, seen) if seen else {}
+    picks_fields = all(name in inner for name in request.obs)
+    taken = [] if picks_fields else [find(name, names, "obs") for name in request.obs]
+    keys = other_keys(arrays, request, [*taken, *acting])
+    after = under(arrays, usual("next_obs", groups) or "")
+    if taken and taken != [seen]:
+        obs = _named(arrays, taken, "")
+        after = _named(arrays, taken, "next_")
+    elif request.obs and picks_fields:
+        obs, after = request.observed(inner), after and request.observed(after)
+    elif not taken and (fields := _top_level_fields(arrays, keys, acting)) and list(fields) != [seen]:
+        obs = fields
+    else:
+        obs = inner
+    if not obs:
+        raise _missing("obs", arrays, skipped)
+    others = {role: arrays[key] for role, key in keys.items()}
+    return Columns(obs, side_by_side(action), after if after.keys() == obs.keys() else None, others, keys)
+
+
+def _named(arrays: Mapping[str, Any], keys: list[str], prefix: str) -> dict[str, Any]:
+    if len(keys) == 1:
+        return under(arrays, prefix + keys[0])
+    return {
+        f"{key}/{inner}".rstrip("/"): part
+        for key in keys
+        for inner, part in under(arrays, prefix + key).items()
+    }
+
+
+def _top_level_fields(arrays: Mapping[str, Any], keys: dict[str, str], acting: list[str]) -> dict[str, Any]:
+    """Dreamer and stable-worldmodel keep each field of a dict observation as an array of its own."""
+    if "ep_len" in arrays and (
+        known := {key: arrays[key] for key in _STABLE_WORLDMODEL_OBS if key in arrays}
+    ):
+        return known
+    if not ("ep_len" in arrays or "is_first" in arrays or "discount" in arrays) or usual("next_obs", arrays):
+        return {}
+    excluded = {*keys.values(), *acting, *_BOOKKEEPING, "ep_len", "ep_offset"}
+    return {
+        key: array
+        for key, array in arrays.items()
+        if key not in excluded and array.shape and not key.startswith(_BOOKKEEPING_PREFIXES)
+    }
+
+
+def _missing(role: str, arrays: Iterable[str], skipped: Mapping[str, str]) -> DataError:
+    if key := usual(role, skipped):
+        return DataError(f"{key!r} {skipped[key]}. Save it as a plain numeric array.")
+    return DataError(f"No array has a usual name for {role}. Name it with {role}=. It has {some(arrays)}.")

@@ -1,0 +1,130 @@
+"""CSV and its kin, as people and spreadsheets save them."""
+
+import csv
+import io
+import itertools
+import json
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from worldgauge.data.formats.recording import plain
+from worldgauge.errors import DataError
+
+MAX_TITLE_LINES = 200
+_SEPARATORS = (",", ";", "\t", "|", " ")
+_WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
+_EMPTY = ("", "nan", "na", "n/a", "#n/a", "null", "none", "<na>")
+_GROUPED = r"[+-]?[1-9]\d{0,2}(?:%s\d{3})+"
+
+
+class TextTable:
+    """The cells below the first line that names the `wanted` columns. Rows keep their line numbers."""
+
+    def __init__(self, path: Path, wanted: Sequence[str]) -> None:
+        content = path.read_bytes()
+        with io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace") as file:
+            text = file.read()
+        if "\0" in text[:4096]:
+            raise DataError("It is in no format that worldgauge reads, or is damaged. See docs/data.md.")
+        lines = text.split("\n", MAX_TITLE_LINES)[:MAX_TITLE_LINES]
+        above, self.separator, header = _header(lines, wanted)
+        self.columns = [name.strip() for name in header]
+        self._cells = self._parse(text, above)
+
+    def _parse(self, text: str, above: int) -> pd.DataFrame:
+        width = len(self.columns)
+        body = "".join(text.split("\n", above + 1)[above + 1 :])
+        if not body.strip(f"\n {self.separator}"):
+            raise DataError("It has a header and no rows. Copy or write it again.")
+        try:
+            # A first row of zeros fixes the width, with one spare column that a closing separator may fill.
+            cells = pd.read_csv(
+                io.BytesIO((self.separator.join("0" * (width + 1)) + "\n" + body).encode()),
+                sep=r"\s+" if self.separator == " " else self.separator,
+                header=None,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+                float_precision="round_trip",
+                low_memory=False,
+            ).iloc[1:]
+        except pd.errors.ParserError as error:
+            if line := re.search(r"in line (\d+), saw", str(error)):
+                raise self._too_wide(int(line[1]) + above) from None
+            raise
+        cells.index += above + 1
+        if (spare := cells.pop(width).dropna()).size:
+            raise self._too_wide(spare.index[0])
+        last = body[body.rfind("\n") + 1 :]
+        if last.strip() and len(_split(last, self.separator)) < width:
+            raise DataError(f"Line {cells.index[-1]} stops short, so the file is cut off. Copy it again.")
+        cells = cells[cells.notna().any(axis=1)]
+        if not any(map(pd.api.types.is_numeric_dtype, cells.dtypes)):  # as where two files were joined
+            repeats = cells[width - 1].map(plain).eq(plain(self.columns[-1]))
+            cells = cells[~repeats]
+        return cells
+
+    def _too_wide(self, line: int) -> DataError:
+        return DataError(
+            f"Line {line} has more cells than the header's {len(self.columns)}. Quote the cells that hold "
+            f"{self.separator!r}, or repair the line."
+        )
+
+    def labels(self, name: str) -> np.ndarray:
+        cells = self._cells[self.columns.index(name)]
+        if cells.isna().any():
+            raise DataError(f"Line {cells.isna().idxmax()} has no {name!r}. Give every row its episode.")
+        return cells.to_numpy() if cells.dtype.kind in "if" else cells.astype(str).str.strip().to_numpy(str)
+
+    def numbers(self, name: str) -> np.ndarray:
+        cells = self._cells[self.columns.index(name)]
+        if cells.dtype.kind in "biuf":
+            return cells.to_numpy()
+        text = cells.fillna("").astype(str).str.strip().str.lower().str.replace("−", "-").replace(_WORDS)
+        text = text.mask(text.isin(_EMPTY), "nan")
+        if text.str.contains(",", regex=False).any():
+            text = self._without_commas(text, name)
+        try:
+            return text.to_numpy(object).astype(float)
+        except ValueError:
+            line = (pd.to_numeric(text, errors="coerce").isna() & (text != "nan")).idxmax()
+            raise DataError(
+                f"Line {line}: {name!r} holds {str(cells[line])[:60]!r}, which is not a number. Repair the "
+                "cell or remove the line."
+            ) from None
+
+    def _without_commas(self, text: pd.Series, name: str) -> pd.Series:
+        """A comma is the decimal mark, unless it could as well be grouping thousands."""
+        commas = text[text.str.contains(",", regex=False)]
+        points = text.str.contains(".", regex=False).any()
+        if points and text[commas.index].str.fullmatch(_GROUPED % "," + r"\.\d+").all():
+            return text.str.replace(",", "")
+        if points or (self.separator != ";" and commas.str.fullmatch(_GROUPED % ",").all()):
+            raise DataError(
+                f"Line {commas.index[0]}: {name!r} holds {commas.iloc[0][:60]!r}, where the comma may mark "
+                "decimals or thousands. Save the table with one decimal mark and no thousands separators."
+            )
+        return text.str.replace(",", ".")
+
+
+def _split(line: str, separator: str) -> list[str]:
+    if separator == " ":
+        return line.split()
+    return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+def _header(lines: Sequence[str], wanted: Sequence[str]) -> tuple[int, str, list[str]]:
+    """The header's line, separator and cells: the most wanted names, then the most cells that are words."""
+    names = {plain(name) for name in wanted}
+    best, rank = (0, ",", [""]), (-1, -1)
+    for (index, line), separator in itertools.product(enumerate(lines), _SEPARATORS):
+        cells = _split(line.lstrip("#% "), separator)  # numpy.savetxt writes the header as a comment
+        found = len(names & {plain(cell) for cell in cells})
+        words = sum(cell.strip()[:1].isalpha() for cell in cells)
+        # Prose splits at spaces too, so spaces only win where no other separator finds the names.
+        if (now := (found, 0 if separator == " " else words)) > rank:
+            best, rank = (index, separator, cells), now
+    return best

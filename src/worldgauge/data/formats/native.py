@@ -1,0 +1,71 @@
+"""Our own format: an .npz with every field's episodes end to end, and a JSON description."""
+
+import json
+import os
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from worldgauge.data.episodes import STEP_FIELDS, Episodes, fields_of
+from worldgauge.data.formats.recording import Recording, Request
+from worldgauge.data.formats.rows import packed_episodes
+from worldgauge.data.stored import Arrays
+from worldgauge.errors import DataError
+from worldgauge.files import atomic_write
+
+FORMAT = 1
+HEADER = "worldgauge"
+_TAGS = ("terminated", "task", "split", "seed", "name")
+
+
+def write(episodes: Episodes, path: str | os.PathLike[str]) -> None:
+    keys = list(fields_of(episodes[0].obs))
+    header = {
+        "format": FORMAT,
+        "obs": keys,
+        "open_loop": episodes.open_loop,
+        "names": episodes.names,
+        "angles": episodes.angles,
+        "episodes": {tag: [getattr(episode, tag) for episode in episodes] for tag in _TAGS},
+    }
+    members = {HEADER: [np.frombuffer(json.dumps(header).encode(), np.uint8)], "lengths": [episodes.lengths]}
+    # Numbered, because a key may be any text and a member's name may not.
+    members |= {f"obs_{i}": [fields_of(e.obs)[key] for e in episodes] for i, key in enumerate(keys)}
+    held = [name for name in STEP_FIELDS if getattr(episodes[0], name) is not None]
+    members |= {name: [getattr(episode, name) for episode in episodes] for name in held}
+    target = Path(path).expanduser()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(target) as file, zipfile.ZipFile(file, "w", compresslevel=1) as archive:
+            for name, parts in members.items():
+                _write_member(archive, name, parts)
+    except OSError as error:
+        raise DataError(f"{target}: Cannot write it ({error.strerror}). Give another path.") from error
+
+
+def _write_member(archive: zipfile.ZipFile, name: str, parts: Sequence[np.ndarray]) -> None:
+    """Write `parts` as one .npy without joining them in memory."""
+    # Frames shrink many times over; floats hardly do, and read faster as they are.
+    archive.compression = zipfile.ZIP_DEFLATED if parts[0].dtype == np.uint8 else zipfile.ZIP_STORED
+    shape = (sum(map(len, parts)), *parts[0].shape[1:])
+    with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        layout = {"descr": parts[0].dtype.str, "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(member, layout)
+        for part in parts:
+            member.write(part.tobytes())
+
+
+def read(arrays: Arrays, request: Request) -> Recording:
+    request.allow_only("worldgauge", "obs")
+    header = json.loads(arrays[HEADER][:].tobytes())
+    if header["format"] > FORMAT:
+        raise DataError(
+            f"It is in episode format {header['format']}, and this release reads up to {FORMAT}. "
+            "Upgrade worldgauge."
+        )
+    obs = request.observed({key: arrays[f"obs_{i}"] for i, key in enumerate(header["obs"])})
+    others = {name: arrays[name] for name in STEP_FIELDS if name in arrays}
+    episodes = packed_episodes(obs, others, arrays["lengths"][:], header["episodes"], request)
+    return Recording("worldgauge", episodes, [], header["names"], header["angles"], header["open_loop"])

@@ -1,0 +1,122 @@
+"""Cutting arrays that hold many episodes end to end, whatever their rows mean."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from worldgauge.data.access import refuse_past_memory
+from worldgauge.data.episodes import Episode
+from worldgauge.data.formats.recording import Request, as_observation
+from worldgauge.errors import DataError
+
+
+class Timing(NamedTuple):
+    """How many rows below an observation stand the action taken at it, and that action's reward and ending."""
+
+    action: int
+    outcome: int
+
+
+LEAVES = Timing(0, 0)
+LEAVES_ARRIVED = Timing(0, 1)
+LED_TO = Timing(1, 1)
+
+TIMINGS = {
+    "transitions": LEAVES,
+    "table": LEAVES,
+    "d4rl": LEAVES,
+    "dreamerv3": LEAVES_ARRIVED,
+    "stable-worldmodel": LEAVES_ARRIVED,
+    "dreamerv3-torch": LED_TO,
+}
+
+
+def pieces(array: Any, starts: np.ndarray, stops: np.ndarray) -> list[np.ndarray]:
+    """`array[start:stop]` for each pair. Neighbours share one read, and the reads go in file order."""
+    refuse_past_memory(int((stops - starts).sum()) * (array.nbytes // max(len(array), 1)), "These episodes")
+    order = np.argsort(starts, kind="stable")
+    breaks = np.flatnonzero(starts[order][1:] != stops[order][:-1]) + 1
+    parts: list[Any] = [None] * len(order)
+    for run in np.split(order, breaks):
+        base = starts[run[0]]
+        block = array[base : stops[run[-1]]]
+        for index, start, stop in zip(run.tolist(), starts[run] - base, stops[run] - base, strict=True):
+            parts[index] = block[start:stop]
+    return parts
+
+
+@dataclass
+class Rows:
+    """One row for each observation. Episode i has the rows from `starts[i]` up to `stops[i]`."""
+
+    obs: Mapping[str, Any]
+    action: Any
+    starts: np.ndarray
+    stops: np.ndarray
+    reward: Any = None
+    next_obs: Mapping[str, Any] | None = None
+    """Where given, each row is a whole transition."""
+    tags: dict[str, Sequence[Any]] = field(default_factory=dict)
+    """Further arguments of `Episode`, each with one value an episode."""
+
+    def episodes(self, timing: Timing, request: Request, whole: np.ndarray | None = None) -> list[Episode]:
+        """The episodes asked for. `whole` marks those whose last `next_obs` is to be used."""
+        if whole is None:
+            whole = np.full(len(self.starts), self.next_obs is not None)
+        usable = np.flatnonzero(self.stops - self.starts + whole > 1)
+        chosen = usable[request.chosen(len(usable))]
+        starts, stops, whole = self.starts[chosen], self.stops[chosen], whole[chosen]
+        obs = {key: pieces(array, starts, stops) for key, array in self.obs.items()}
+        for key, parts in obs.items():
+            if self.next_obs is not None and whole.any():
+                last = self.next_obs[key][stops - 1]
+                for i in np.flatnonzero(whole):
+                    parts[i] = np.concatenate([parts[i], last[i : i + 1]])
+        action = pieces(self.action, starts, stops)
+        reward = None if self.reward is None else pieces(self.reward, starts, stops)
+        return [
+            Episode(
+                as_observation({key: parts[i] for key, parts in obs.items()}),
+                action[i][timing.action : timing.action + steps],
+                None if reward is None else reward[i][timing.outcome : timing.outcome + steps],
+                **{"name": str(index)} | {tag: values[index] for tag, values in self.tags.items()},
+            )
+            for i, (index, steps) in enumerate(zip(chosen.tolist(), stops - starts - 1 + whole, strict=True))
+        ]
+
+
+def packed_episodes(
+    obs: Mapping[str, Any],
+    others: Mapping[str, Any],
+    lengths: np.ndarray,
+    tags: Mapping[str, Sequence[Any]],
+    request: Request,
+) -> list[Episode]:
+    """Episodes stored end to end in our own convention, with T+1 rows each in `obs` and in "state"."""
+    lengths = lengths.astype(np.int64)
+    if lengths.ndim != 1 or (lengths < 0).any():
+        raise DataError("Its episode lengths are not a list of counts. Write it again.")
+    usable = np.flatnonzero(lengths)
+    chosen = usable[request.chosen(len(usable))]
+
+    def cut(name: str, array: Any, extra: int) -> list[np.ndarray]:
+        stops = np.cumsum(lengths + extra)
+        if len(array) != stops[-1]:
+            raise DataError(
+                f"{name} has {len(array)} rows, but {len(lengths)} episodes with {lengths.sum()} actions need "
+                f"{stops[-1]}{', which is T+1 for each' if extra else ''}. Write it again."
+            )
+        return pieces(array, (stops - lengths - extra)[chosen], stops[chosen])
+
+    seen = {key: cut(key or "obs", array, 1) for key, array in obs.items()}
+    rest = {name: cut(name, array, name == "state") for name, array in others.items()}
+    return [
+        Episode(
+            as_observation({key: parts[i] for key, parts in seen.items()}),
+            **{name: parts[i] for name, parts in rest.items()},
+            **{"name": str(index)} | {tag: values[index] for tag, values in tags.items()},
+        )
+        for i, index in enumerate(chosen.tolist())
+    ]

@@ -1,0 +1,132 @@
+"""Tables whose columns the caller names: CSV and its kin, Parquet and Arrow."""
+
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from worldgauge.data.access import some
+from worldgauge.data.formats import arrow, flat
+from worldgauge.data.formats.columns import USUAL_NAMES, Columns, other_keys, usual
+from worldgauge.data.formats.recording import Recording, Request, find, plain
+from worldgauge.errors import DataError
+
+_MARKERS = ("episode", "first", "terminated", "truncated", "done")
+
+
+class Table(Protocol):
+    columns: list[str]
+
+    def numbers(self, name: str) -> np.ndarray: ...
+    def labels(self, name: str) -> np.ndarray: ...
+
+
+class ArrowTable:
+    def __init__(self, path: Path) -> None:
+        self._table = arrow.read_table(path)
+        self.columns: list[str] = self._table.column_names
+
+    def numbers(self, name: str) -> np.ndarray:
+        values = arrow.to_numpy(self._table[name], name)
+        if values.dtype.kind in "biuf":
+            return values
+        if self._table[name].type == "bool":  # with nulls
+            return values.astype(float)
+        raise DataError(f"{name!r} holds {self._table[name].type}, not numbers. Convert the column.")
+
+    def labels(self, name: str) -> np.ndarray:
+        if self._table[name].null_count:
+            raise DataError(f"Some rows have no {name!r}. Give every row its episode.")
+        values = arrow.to_numpy(self._table[name], name)
+        return values if values.dtype.kind in "iuf" else values.astype(str)
+
+
+def read(path: Path, is_text: bool, request: Request) -> Recording:
+    table = _open(path, is_text, request)
+    seen, acting = (_columns_for(role, table, request) for role in ("obs", "action"))
+    keys = other_keys(table.columns, request, [*seen, *acting])
+    others = {}
+    for role, key in keys.items():
+        try:
+            others[role] = table.labels(key) if role == "episode" else table.numbers(key)
+        except DataError:
+            if role in request.named() or role not in ("step", "seed", "discount"):
+                raise
+    following = [_next_of(name, table) for name in seen]
+    after = {"": _stacked(table, list(filter(None, following)))} if all(following) else None
+    action = _stacked(table, acting)
+    columns = Columns({"": _stacked(table, seen)}, action, after, others, keys)
+    recording = flat.read(columns, request, "table")
+    if len(recording.episodes) == 1 and request.select is None and not others.keys() & _MARKERS:
+        _refuse_unnamed_episodes(table, {*seen, *acting, *keys.values()})
+    if _is_discrete(action):
+        for episode in recording.episodes:
+            if np.isfinite(episode.action).all():  # otherwise the NaN is reported, with its step
+                indices = episode.action.astype(np.int64)
+                vars(episode)["action"] = indices[:, 0] if indices.shape[1] == 1 else indices
+    if columns.obs[""].shape[1:] == (len(seen),):
+        recording.names = list(request.obs) or seen
+    return recording
+
+
+def _open(path: Path, is_text: bool, request: Request) -> Table:
+    if not is_text:
+        return ArrowTable(path)
+    from worldgauge.data.formats.delimited import TextTable  # pandas is slow to import
+
+    named = [name for names in request.named().values() for name in names]
+    return TextTable(path, named or [*USUAL_NAMES["obs"], *USUAL_NAMES["action"]])
+
+
+def _columns_for(role: str, table: Table, request: Request) -> list[str]:
+    if names := request.named().get(role):
+        return [find(name, table.columns, role) for name in names]
+    if name := usual(role, table.columns):
+        return [name]
+    raise DataError(
+        f"Read as a table, it has the columns {some(table.columns)}. Name those of the observation and the "
+        "action with obs= and action=, and mark episodes with episode= or first=."
+    )
+
+
+def _next_of(name: str, table: Table) -> str | None:
+    spellings = (f"next_{plain(name)}", f"{plain(name)}_next")
+    return next((column for column in table.columns if plain(column) in spellings), None)
+
+
+def _stacked(table: Table, names: list[str]) -> np.ndarray:
+    parts = [table.numbers(name) for name in names]
+    if len(parts) == 1 and parts[0].ndim > 1:
+        return parts[0]
+    stacked = np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+    # Text does not say whether 1 is 1.0, and the result must not depend on how it was spelled.
+    return stacked if stacked.dtype.kind == "f" else stacked.astype(float)
+
+
+def _is_discrete(action: np.ndarray) -> bool:
+    """Whole numbers from 0 up are indices. A negative one shows a quantity, such as a force of ±1."""
+    values = action[np.isfinite(action)]
+    return action.ndim == 2 and bool(((values >= 0) & (values < 2**31) & (values % 1 == 0)).all())
+
+
+def _refuse_unnamed_episodes(table: Table, used: set[str]) -> None:
+    """Reading many episodes as one would invent a transition at each boundary."""
+    for name in (name for name in table.columns if name not in used):
+        try:
+            values = table.labels(name)
+        except DataError:
+            continue
+        if values.ndim > 1 or len(values) < 4:
+            continue
+        runs, distinct = np.count_nonzero(values[1:] != values[:-1]) + 1, len(np.unique(values))
+        numbers_episodes = 1 < runs == distinct <= len(values) / 2
+        opening = np.flatnonzero(values == values[0])
+        restarts = (
+            distinct > 1 and len(opening) > 1 and np.diff(opening).min() > 1 and opening[-1] < len(values) - 1
+        )
+        if numbers_episodes or (restarts and values[0] in (0, 1)):
+            raise DataError(
+                f"Nothing marks its episodes, but the column {name!r} looks as if it did. Name the column that "
+                "numbers them with episode=, or the one that flags their first rows with first=. If it is all "
+                "one episode, give episode= a column that never changes."
+            )

@@ -1,0 +1,168 @@
+"""`load_episodes`: telling a file's format from its content, and handing it to that format's reader."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from worldgauge.data.access import listing, reading, some
+from worldgauge.data.episodes import Episodes
+from worldgauge.data.formats import arrays, groups, imitation, lerobot, native, replay, tables
+from worldgauge.data.formats.recording import Recording, Request, Selection
+from worldgauge.data.formats.rows import TIMINGS
+from worldgauge.data.stored import ARRAY_CONTAINERS, container_of, hdf5, open_arrays
+from worldgauge.errors import DataError
+
+FORMATS = ("worldgauge", "minari", "robomimic", "imitation", "lerobot", *TIMINGS)
+_OTHER_NAMES = {"sheeprl": "dreamerv3", "dreamerv2": "dreamerv3-torch", "tdmpc2": "dreamerv3-torch"}
+_OTHER_NAMES |= dict.fromkeys(("csv", "tsv", "parquet"), "table")
+_EPISODE_SUFFIXES = {".npz", ".h5", ".hdf5", ".hdf", ".csv", ".tsv", ".parquet", ".pt", ".safetensors"}
+
+
+def load_episodes(
+    path: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    obs: str | Sequence[str] | None = None,
+    action: str | Sequence[str] | None = None,
+    reward: str | None = None,
+    episode: str | None = None,
+    first: str | None = None,
+    terminated: str | None = None,
+    select: Selection | None = None,
+    task: str | None = None,
+    split: str | None = None,
+    open_loop: bool | None = None,
+    angles: Sequence[int | str] | None = None,
+) -> Episodes:
+    """Read the episodes in a file or folder, converted to T+1 observations and T actions and rewards.
+
+    It reads what `Episodes.save` wrote, arrays in .npz, HDF5, safetensors or .pt, tables in CSV, TSV or
+    Parquet, and the data sets of Minari, D4RL, robomimic, Dreamer, imitation, stable-worldmodel and LeRobot.
+    Pickled content is never loaded.
+
+    Args:
+        format: needed only where the content fits several time conventions; the error then lists them.
+        obs: a table's observation columns, or the arrays or fields to keep. One field gives a plain array.
+        action: the action's columns or arrays. In a table, whole numbers from 0 up are discrete actions.
+        reward: the reward's column or array.
+        episode: the column that names each row's episode.
+        first: the column that flags each episode's first row.
+        terminated: the column that flags a true termination, as opposed to a time limit.
+        select: the episodes to load, as indices or a slice.
+        task: a tag for every episode, in place of the file's.
+        split: likewise.
+        open_loop: True says that the actions did not react to the observations.
+        angles: the elements of a vector observation that are angles in radians, by index or by column name.
+    """
+    request = Request(format, _names(obs), _names(action), reward, episode, first, terminated, select)
+    recording = read_recording(path, request)
+    with reading(Path(path).expanduser()):
+        episodes = Episodes(
+            recording.episodes,
+            recording.open_loop if open_loop is None else open_loop,
+            names=recording.names,
+            angles=recording.angles if angles is None else angles,
+            source=os.fspath(path),
+        )
+    return episodes.tagged(task=task, split=split)
+
+
+def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
+    return () if given is None else (given,) if isinstance(given, str) else tuple(map(str, given))
+
+
+def read_recording(path: str | os.PathLike[str], request: Request) -> Recording:
+    """The episodes at `path`, not yet checked for NaN or against one another."""
+    if not isinstance(path, str | os.PathLike):
+        raise DataError(f"Give the path of a file or folder, not a {type(path).__name__}.")
+    if request.format is not None:
+        name = request.format.lower().replace("_", "-")
+        request = replace(request, format=_OTHER_NAMES.get(name, name))
+        if request.format not in FORMATS:
+            raise DataError(f"There is no format {name!r}. Give one of {some(FORMATS)}.")
+    place = Path(path).expanduser()
+    with reading(place):
+        return _read_folder(place, request) if place.is_dir() else _read_file(place, request)
+
+
+def _expect(found: str | None, request: Request) -> None:
+    """Refuse a stated format that the content contradicts. None stands for plain arrays or a table."""
+    if request.format is not None and request.format not in ([found] if found else TIMINGS):
+        actual = f"is in the {found} format" if found else "is not laid out that way"
+        raise DataError(f"format={request.format!r} was given, but it {actual}. Leave format= out.")
+
+
+def _read_file(path: Path, request: Request) -> Recording:
+    kind = container_of(path)
+    if kind == "video":
+        raise DataError("It is a video, which holds no actions. Give the data set that it belongs to.")
+    if kind == "other" and path.suffix.lower() in _EPISODE_SUFFIXES - {".csv", ".tsv"} and not request.obs:
+        raise DataError(
+            f"Its content is not that of a {path.suffix} file. Copy it again, or correct its name."
+        )
+    if kind not in ARRAY_CONTAINERS:
+        _expect(None, request)
+        return tables.read(path, kind == "other", request)
+    if kind == "hdf5":
+        with hdf5.open_file(path) as file:
+            if found := groups.format_of(file):
+                _expect(found, request)
+                read = groups.read_minari_hdf5 if found == "minari" else groups.read_robomimic
+                return read(file, path, request)
+    with open_arrays(path) as held:
+        found = (
+            "worldgauge" if native.HEADER in held else "imitation" if held.keys() >= imitation.KEYS else None
+        )
+        _expect(found, request)
+        return {"worldgauge": native.read, "imitation": imitation.read_npz, None: arrays.read}[found](
+            held, request
+        )
+
+
+def _read_folder(folder: Path, request: Request) -> Recording:
+    if (folder / "meta/info.json").is_file():
+        _expect("lerobot", request)
+        return lerobot.read(folder, request)
+    if (folder / "state.json").is_file() and (folder / "dataset_info.json").is_file():
+        _expect("imitation", request)
+        return imitation.read_folder(folder, request)
+    for data in (folder / "data", folder):
+        if (data / "main_data.hdf5").is_file():
+            return read_recording(data / "main_data.hdf5", request)
+        if (data / "metadata.json").is_file() and (data / "0").is_dir():
+            _expect("minari", request)
+            return groups.read_minari_arrow(data, request)
+    entries = listing(folder)
+    files = [entry for entry in entries if entry.suffix.lower() in _EPISODE_SUFFIXES and entry.is_file()]
+    if not files and any(entry.suffix == ".npy" for entry in entries):
+        _expect(None, request)
+        with open_arrays(folder) as held:
+            return arrays.read(held, request)
+    if not files:
+        raise DataError(f"The folder holds no episodes, but {some(entry.name for entry in entries)}.")
+    if files[0].suffix == ".npz":
+        with open_arrays(files[0]) as held:
+            is_replay = replay.is_replay(held)
+        if is_replay:
+            _expect(None, request)
+            return replay.read([file for file in files if file.suffix == ".npz"], request)
+    return _read_each(files, request)
+
+
+def _read_each(files: Sequence[Path], request: Request) -> Recording:
+    """A folder of files that each stand alone."""
+    if len(files) == 1:
+        return read_recording(files[0], request)
+    parts = [read_recording(file, replace(request, select=None)) for file in files]
+    episodes = [
+        replace(episode, name=file.name if len(part.episodes) == 1 else f"{file.name}:{episode.name}")
+        for file, part in zip(files, parts, strict=True)
+        for episode in part.episodes
+    ]
+    return replace(
+        parts[0],
+        episodes=[episodes[index] for index in request.chosen(len(episodes))],
+        notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
+        open_loop=all(part.open_loop for part in parts),
+    )
