@@ -101,6 +101,12 @@ def test_branches_match_a_run_from_scratch_to_the_bit(name, package, method, ste
     assert_exact(name, branches, episode.seed, episode.action[:step], actions)
 
 
+def test_collected_episodes_replay_although_a_box2d_world_outlives_its_resets():
+    pytest.importorskip("Box2D")
+    with Brancher("BipedalWalker-v3") as brancher:
+        assert brancher.unreplayable(collect("BipedalWalker-v3", 4, max_steps=100)) == {}
+
+
 def test_a_sticky_action_does_not_leak_between_branches():
     pytest.importorskip("ale_py")
 

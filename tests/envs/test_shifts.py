@@ -71,6 +71,14 @@ def test_a_constructor_argument_that_is_no_attribute():
     assert firm.inputs[0].obs.tolist() == [0, 1, 2, 3, 3]
 
 
+def test_a_parameter_that_matters_only_beside_another():
+    pytest.importorskip("Box2D")
+    calm, gale = run(shifts.physics(enable_wind=True, wind_power=[5, 15]), latest("LunarLander"))
+    assert not np.array_equal(calm.inputs[0].obs, gale.inputs[0].obs)
+    with pytest.raises(WorldgaugeError, match="wind_power changes nothing"):
+        run(shifts.physics(wind_power=[5]), latest("LunarLander"))
+
+
 def test_start_states():
     (condition,) = run(shifts.start_states(low=[0.1], high=[0.15]), "CartPole-v1")
     assert all(((e.obs[0] >= 0.1) & (e.obs[0] <= 0.15)).all() for e in condition.inputs)

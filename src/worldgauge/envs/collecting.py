@@ -53,6 +53,9 @@ def collect(
         limit = max_steps or simulator.max_steps
         played = []
         for index, reset_seed in enumerate(reset_seeds(seed, episodes)):
+            if simulator.spent and not borrowed:
+                simulator.close()
+                simulator = Simulator(env_factory(env)())
             rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(1, index)))
             parts = _play(simulator, start_actor, rng, reset_seed, limit, state, index)
             played.append(Episode(**parts, task=task, split=split, seed=reset_seed))

@@ -98,13 +98,13 @@ def same_episodes(one: Episodes, other: Episodes) -> bool:
     )
 
 
-def require_effect(what: str, setting: Setting, variants: list[dict[str, Any]]) -> None:
-    """Raise unless some variant, given as changes to `collect`'s arguments, changes the episodes."""
+def require_effect(what: str, setting: Setting, pairs: list[tuple[dict[str, Any], dict[str, Any]]]) -> None:
+    """Raise unless the sides of some pair, each a change to `collect`'s arguments, play differently."""
     # Most changes show at once. Some show only late, or only under the policy.
     for size in ({"episodes": 1, "max_steps": 10}, {}):
-        before = setting.collect(**size)
-        if any(not same_episodes(before, setting.collect(**variant, **size)) for variant in variants):
-            return
+        for one, other in pairs:
+            if not same_episodes(setting.collect(**one, **size), setting.collect(**other, **size)):
+                return
     raise WorldgaugeError(
         f"{what} changes nothing: all {setting.episodes} episodes are the same with and without it. "
         "Check that the values differ from the usual ones, and that the environment reads them and does not "

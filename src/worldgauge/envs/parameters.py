@@ -145,7 +145,8 @@ def _unknown(env: EnvLike, sample: Any, name: str, others: list[str]) -> Worldga
             f"{name!r} is an argument of {env_name(sample)}'s constructor, which the function given as env "
             f"hides. Give env as an id, or let the function take {name}= and pass it on."
         )
-    known = {key.lstrip("_") for owner in _owners(sample) for key in dir(owner) if not key.startswith("__")}
+    owners = [owner for owner in _owners(sample) if not isinstance(owner, gymnasium.Wrapper)]
+    known = {key.lstrip("_") for owner in owners for key in set(dir(owner)) - set(dir(gymnasium.Env))}
     by_lower_case = {key.lower(): key for key in [*sorted(k for k in known if _locate(sample, k)), *others]}
     close = difflib.get_close_matches(name.rpartition(".")[2].lower(), by_lower_case)
     hint = (

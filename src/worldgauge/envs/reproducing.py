@@ -115,7 +115,7 @@ def verify(simulator: Simulator, make: Callable[[], Simulator]) -> Verified:
     before = time.perf_counter()
     first = Outcome(simulator.reset(seed))
     seconds_a_reset = time.perf_counter() - before
-    if first_difference([first, *play(simulator, actions)], expected):
+    if simulator.spent or first_difference([first, *play(simulator, actions)], expected):
         return Verified("fresh", seconds_a_step, made - began)
     undo = expose_sticky_actions(simulator.env)
     try:

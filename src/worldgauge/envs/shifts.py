@@ -171,9 +171,10 @@ def _in_other_envs(name: str, rows: list[dict[str, Any]], alter: Callable, visib
         # Each parameter must matter, or a misplaced one would hide behind the others. Bounds of a start
         # come in pairs, of which one may well keep its usual value.
         for key in rows[0] if alter is not with_start and len(rows[0]) > 1 else ():
-            alone = [{"env": alter(setting.env, {key: row[key]})} for row in rows]
-            require_effect(f"Setting {key}", setting, alone)
-        require_effect(f"Setting {', '.join(rows[0])}", setting, [{"env": env} for env in envs])
+            without = [alter(setting.env, {k: v for k, v in row.items() if k != key}) for row in rows]
+            pairs = [({"env": a}, {"env": b}) for a, b in zip(envs, without, strict=True)]
+            require_effect(f"Setting {key}", setting, pairs)
+        require_effect(f"Setting {', '.join(rows[0])}", setting, [({"env": env}, {}) for env in envs])
         return [partial(_played, setting, env=env) for env in envs]
 
     labels = tuple(", ".join(f"{key}{sign}{_brief(value)}" for key, value in row.items()) for row in rows)
@@ -204,7 +205,7 @@ def _steered(
         usual = None if random else setting.policy
         policies = [steering.Steered(usual, actions, alter, amount) for amount in amounts]
         if not random:
-            require_effect(f"The shift {name!r}", setting, [{"policy": other} for other in policies])
+            require_effect(f"The shift {name!r}", setting, [({"policy": p}, {}) for p in policies])
         return [partial(_played, setting, open_loop=usual is None, policy=other) for other in policies]
 
     return Shift(name, tuple(map(label.format, amounts)), tuple(map(float, amounts)), visible, True, prepare)

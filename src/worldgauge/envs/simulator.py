@@ -37,6 +37,8 @@ class Simulator:
         self.read = observation_reader(self.env.observation_space)
         self.raw_obs: Any = None
         """The last observation as the environment gave it, which is what a user's policy expects."""
+        self.spent = False
+        """Whether a further episode is known to depend on earlier ones, and so needs a new environment."""
 
     @property
     def max_steps(self) -> int:
@@ -52,7 +54,11 @@ class Simulator:
         return max(filter(None, limits), default=DEFAULT_MAX_STEPS)
 
     def reset(self, seed: int) -> Observations:
+        inner = getattr(self.env, "unwrapped", self.env)
+        world = getattr(inner, "world", None)
         result = self.env.reset(seed=seed)
+        # A Box2D world that outlives a reset solves contacts in an order that depends on its past.
+        self.spent = type(world).__name__ == "b2World" and world is inner.world
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise WorldgaugeError(f"reset must return (obs, info). {_OLD_API}")
         self.raw_obs = result[0]

@@ -70,6 +70,7 @@ class Actions:
         flat: Any = spaces.flatten_space(space) if self._nested else space
         self.shape: tuple[int, ...] = flat.shape
         self.dtype = np.dtype(flat.dtype)
+        self._choices = range(flat.start, flat.start + flat.n) if self._discrete else range(0)
 
     def sample(self, rng: np.random.Generator, count: int) -> np.ndarray:
         """Independent random actions: uniform where bounded, and otherwise as `Box.sample` draws them."""
@@ -92,6 +93,8 @@ class Actions:
 
     def from_policy(self, action: Any) -> np.ndarray:
         """What a policy returned, as it is stored. The environment gets the same bits, so it replays."""
+        if self._discrete and isinstance(action, int | np.integer) and int(action) in self._choices:
+            return np.array(action, self.dtype)
         if self._nested:
             action = spaces.flatten(self.space, action)
         elif hasattr(action, "detach"):
