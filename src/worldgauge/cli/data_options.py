@@ -64,7 +64,7 @@ def load_data(
         episode=episode,
         first=first,
         terminated=terminated,
-        angles=[int(angle) if angle.isdecimal() else angle for angle in listed(angles)] if angles else None,
+        angles=elements(angles),
         open_loop=open_loop or None,
     )
 
@@ -72,3 +72,8 @@ def load_data(
 def listed(values: list[str] | None) -> list[str]:
     """The names in an option that may be repeated, or hold several with commas between them."""
     return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
+
+
+def elements(values: list[str] | None) -> list[int | str] | None:
+    """The indices and names in `--angles`."""
+    return [int(name) if name.isdecimal() else name for name in listed(values)] or None

@@ -11,7 +11,13 @@ from typing import Any, overload
 
 import numpy as np
 
-from worldgauge.data.validation import first_non_finite, numeric_array, observation_arrays
+from worldgauge.data.validation import (
+    element_indices,
+    first_non_finite,
+    numeric_array,
+    observation_arrays,
+    vector_width,
+)
 from worldgauge.errors import DataError
 
 Observations = np.ndarray | dict[str, np.ndarray]
@@ -158,30 +164,11 @@ class Episodes(Sequence[Episode]):
                     )
         self.open_loop = bool(open_loop)
         self.names = None if names is None else tuple(map(str, names))
-        if self.names is not None and len(self.names) != (width := self._vector_width("names")):
-            raise DataError(f"There are {len(self.names)} names for {width} elements. Give one for each.")
-        angles = [angles] if isinstance(angles, str | int) else angles
-        self.angles = tuple(sorted({self._element(angle) for angle in angles}))
-        self.source = source
-
-    def _vector_width(self, argument: str) -> int:
         obs = self._episodes[0].obs
-        if isinstance(obs, dict) or obs.ndim > 2:
-            raise DataError(
-                f"{argument}= describes a vector observation, but these episodes hold "
-                f"{_layout_in_words(self._episodes[0])}. Leave it out."
-            )
-        return obs[0].size
-
-    def _element(self, angle: int | str) -> int:
-        width = self._vector_width("angles")
-        names = [name.casefold() for name in self.names or ()]
-        if isinstance(angle, str) and angle.casefold() in names:
-            return names.index(angle.casefold())
-        if isinstance(angle, int | np.integer) and -width <= angle < width:
-            return int(angle) % width
-        known = f", or one of {list(self.names)}" if self.names else ""
-        raise DataError(f"angles= holds {angle!r}. Give an index from 0 to {width - 1}{known}.")
+        if self.names is not None and len(self.names) != (width := vector_width(obs, "names")):
+            raise DataError(f"There are {len(self.names)} names for {width} elements. Give one for each.")
+        self.angles = element_indices(angles, obs, self.names)
+        self.source = source
 
     def __len__(self) -> int:
         return len(self._episodes)

@@ -55,7 +55,16 @@ def load_episodes(
         open_loop: True says that the actions did not react to the observations.
         angles: the elements of a vector observation that are angles in radians, by index or by column name.
     """
-    request = Request(format, _names(obs), _names(action), reward, episode, first, terminated, select)
+    request = Request.of(
+        format=format,
+        obs=obs,
+        action=action,
+        reward=reward,
+        episode=episode,
+        first=first,
+        terminated=terminated,
+        select=select,
+    )
     recording = read_recording(path, request)
     with reading(Path(path).expanduser()):
         episodes = Episodes(
@@ -66,10 +75,6 @@ def load_episodes(
             source=os.fspath(path),
         )
     return episodes.tagged(task=task, split=split)
-
-
-def _names(given: str | Sequence[str] | None) -> tuple[str, ...]:
-    return () if given is None else (given,) if isinstance(given, str) else tuple(map(str, given))
 
 
 def read_recording(path: str | os.PathLike[str], request: Request) -> Recording:

@@ -117,7 +117,7 @@ def _refuse_other_observations(episode: Episode, trained_on: Episode) -> None:
 def _row_hashes(arrays: Sequence[np.ndarray]) -> np.ndarray:
     weights = np.random.default_rng(0).integers(2**64, size=arrays[0][0].size, dtype=np.uint64) | np.uint64(1)
     hashes = []
-    for block in _blocks(arrays):
+    for block in blocks(arrays):
         with np.errstate(over="ignore"):
             rounded = np.concatenate(block, dtype=np.float32, casting="unsafe")
         rounded += 0  # −0 becomes 0
@@ -125,7 +125,8 @@ def _row_hashes(arrays: Sequence[np.ndarray]) -> np.ndarray:
     return np.concatenate(hashes)
 
 
-def _blocks(arrays: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
+def blocks(arrays: Sequence[np.ndarray]) -> Iterator[list[np.ndarray]]:
+    """The arrays' rows, flattened, in lists of bounded size."""
     block, size = [], 0
     for array in arrays:
         rows = max(1, _BLOCK // max(1, array[0].size))

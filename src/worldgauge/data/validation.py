@@ -1,6 +1,6 @@
 """Turning what users hand us into numeric arrays, and saying what is wrong where that fails."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -100,3 +100,27 @@ def first_non_finite(array: np.ndarray) -> str | None:
     place = np.unravel_index(np.argmin(finite), array.shape)
     element = f", element {', '.join(map(str, place[1:]))}" if array.ndim > 1 else ""
     return f"{'NaN' if np.isnan(array[place]) else 'infinite'} at step {place[0]}{element}"
+
+
+def vector_width(obs: Any, argument: str) -> int:
+    """The elements in one step of `obs`, which `argument` needs to be a vector."""
+    if isinstance(obs, dict) or obs.ndim > 2:
+        held = "dicts" if isinstance(obs, dict) else f"arrays of shape {obs.shape[1:]}"
+        raise DataError(f"{argument}= describes vector observations, but these are {held}. Leave it out.")
+    return obs[0].size
+
+
+def element_indices(angles: Sequence[int | str], obs: Any, names: Sequence[str] | None) -> tuple[int, ...]:
+    """`angles`, given by index or by name, as sorted indices into one step of `obs`."""
+    known = [name.casefold() for name in names or ()]
+    indices = set()
+    for angle in [angles] if isinstance(angles, str | int) else angles:
+        width = vector_width(obs, "angles")
+        if isinstance(angle, str) and angle.casefold() in known:
+            indices.add(known.index(angle.casefold()))
+        elif isinstance(angle, int | np.integer) and -width <= angle < width:
+            indices.add(int(angle) % width)
+        else:
+            by_name = f", or one of {list(names)}" if names else ""
+            raise DataError(f"angles= holds {angle!r}. Give an index from 0 to {width - 1}{by_name}.")
+    return tuple(sorted(indices))

@@ -60,7 +60,7 @@ def _recognised(arrays: Arrays) -> str | None:
 
 
 def _has_episode_axis(columns: Columns) -> bool:
-    """Whether the arrays are [episodes, steps, ...]. Flat frames of [3, H, W] can look so, but not their flags."""
+    """Whether the arrays are [episodes, steps, ...]. Frames of [3, H, W] can look so, but not their flags."""
     action, parts = columns.action, list(columns.obs.values())
     fits = action.ndim > 1 and all(
         part.ndim > 1 and len(part) == len(action) and part.shape[1] - action.shape[1] in (0, 1)
@@ -147,7 +147,7 @@ def _unpadded(array: Any, lengths: np.ndarray, steps: int) -> Any:
 
 
 def _read_unrolled(columns: Columns, lengths: np.ndarray | None, request: Request) -> Recording:
-    """As many observations as actions, [episodes, steps, ...] or, from a vector environment, [steps, envs, ...]."""
+    """As many observations as actions: [episodes, steps, ...], or a vector environment's [steps, envs]."""
     shape = columns.action.shape[:2]
     columns = columns.mapped(
         lambda array: np.broadcast_to(array[:][:, None], shape) if array.shape == shape[:1] else array[...]

@@ -44,7 +44,7 @@ def to_numpy(column: Any, name: str) -> np.ndarray:
     width, filled = sizes.max(initial=0), sizes > 0
     if (odd := np.flatnonzero(filled & (sizes != width))).size:
         raise DataError(
-            f"{name!r} has {sizes[odd[0]]} values in row {odd[0]} and {width} in others. Give all rows one length."
+            f"{name!r} has {sizes[odd[0]]} values in row {odd[0]} and {width} in others. Make them agree."
         )
     values = to_numpy(column.flatten(), name)
     values = values.reshape(filled.sum(), width, *values.shape[1:])

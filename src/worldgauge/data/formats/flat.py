@@ -56,7 +56,7 @@ def _refuse_unequal_rows(columns: Columns) -> None:
     for name, array in (arrays | {columns.keys[role]: a for role, a in columns.others.items()}).items():
         if array.shape[:1] != (count,):
             raise DataError(
-                f"{name!r} has shape {array.shape}, but there are {count} actions. Give each array one row a step."
+                f"{name!r} has shape {array.shape}, but there are {count} actions. Give one row a step."
             )
     for role, array in columns.others.items():
         if np.prod(array.shape) != count:
@@ -127,9 +127,9 @@ def _in_order(columns: Columns, opens: np.ndarray) -> Columns:
                 np.setdiff1d(np.arange(len(runs)), np.unique(episode[runs], return_index=True)[1])[0]
             ]
             raise DataError(
-                f"Episode {_label(ids[again])!r} comes back at row {again} after other episodes. It may go on "
-                f"there or start anew: give each episode its own {columns.keys['episode']!r} and keep its rows "
-                "together, or add a column called 'step'."
+                f"Episode {_label(ids[again])!r} comes back at row {again} after other episodes. It may go "
+                f"on there or start anew: give each episode its own {columns.keys['episode']!r} and keep "
+                "its rows together, or add a column called 'step'."
             )
     if (np.diff(order) == 1).all():
         return columns
@@ -142,8 +142,8 @@ def _split_where_the_chain_breaks(columns: Columns, starts: np.ndarray, notes: l
         start = starts[np.searchsorted(starts, breaks[0]) - 1]
         name = _label(np.asarray(columns.others["episode"]).reshape(-1)[start])
         raise DataError(
-            f"Episode {name!r}: the next observation of step {breaks[0] - start - 1} is not the observation of "
-            f"step {breaks[0] - start}. Rows are missing or out of order; write each episode whole."
+            f"Episode {name!r}: the next observation of step {breaks[0] - start - 1} is not the observation "
+            f"of step {breaks[0] - start}. Rows are missing or out of order; write each episode whole."
         )
     if breaks.size:
         notes.append(f"{len(breaks)} rows do not follow on from the row above, so each opens an episode.")
@@ -158,7 +158,8 @@ def follows(columns: Columns) -> np.ndarray:
         before = columns.obs[key]
         if before.shape != after.shape:
             raise DataError(
-                f"The observations have shape {before.shape} and the next ones {after.shape}. Make them agree."
+                f"The observations have shape {before.shape} and the next ones {after.shape}. Make them "
+                "agree."
             )
         rows = max(1, _BLOCK // max(1, int(np.prod(before.shape[1:]))))
         for start in range(0, count, rows):
@@ -216,10 +217,11 @@ def _format(
     if recognised:
         return recognised
     raise DataError(
-        f"Episode 0 has {stops[0]} observations and {stops[0]} actions, where T actions need T+1 observations, "
-        "and more than one time convention fits. Say what a row holds: format='transitions' (the action taken "
-        "at the observation, and its reward), format='dreamerv3' (that action, and the reward that arrived "
-        "with the observation) or format='dreamerv3-torch' (the action and reward that led to the observation)."
+        f"Episode 0 has {stops[0]} observations and {stops[0]} actions, where T actions need T+1 "
+        "observations, and more than one time convention fits. Say what a row holds: format='transitions' "
+        "(the action taken at the observation, and its reward), format='dreamerv3' (that action, and the "
+        "reward that arrived with the observation) or format='dreamerv3-torch' (the action and reward that "
+        "led to the observation)."
     )
 
 
@@ -237,7 +239,7 @@ def _timing_from_gaps(
         return LEAVES if reward is None or _blank(reward)[lasts].all() else None
     if recognised or not (columns.keys.get("first") == "is_first" or "discount" in columns.others):
         return None
-    zero = ~np.asarray(columns.action).reshape(len(blank), -1).any(axis=1)
+    zero = np.count_nonzero(np.asarray(columns.action).reshape(len(blank), -1), axis=1) == 0
     if (first := columns.flags("first")) is not None:  # a chunk can open or close inside an episode
         firsts = firsts[first[firsts]]
     if (done := columns.flags("done")) is not None:

@@ -79,8 +79,8 @@ def read_minari_hdf5(file: Any, path: Path, request: Request) -> Recording:
                 as_observation({key: _values(part, path) for key, part in obs.items()}),
                 side_by_side([_values(actions[key], path) for key in sorted(actions, key=natural_order)]),
                 _values(_member(group, "rewards"), path),
-                _values(_member(group, "terminations"), path)[-1:].any(),
-                seed=seed if isinstance(seed, int | np.integer) else None,
+                bool(_values(_member(group, "terminations"), path)[-1:].any()),
+                seed=int(seed) if isinstance(seed, int | np.integer) else None,
                 name=names[index],
             )
         )
@@ -88,7 +88,7 @@ def read_minari_hdf5(file: Any, path: Path, request: Request) -> Recording:
 
 
 def read_minari_arrow(folder: Path, request: Request) -> Recording:
-    """`folder` holds metadata.json and one numbered folder an episode. Its tables pad all but the observations."""
+    """`folder` has a numbered folder for each episode, whose table pads all but the observations by a row."""
     request.allow_only("minari", "obs")
     metadata = json.loads((folder / "metadata.json").read_bytes())
     spaces = {part: json.loads(metadata[f"{part}_space"]) for part in ("observation", "action")}
@@ -120,7 +120,7 @@ def _leaves(column: Any, space: dict[str, Any], name: str = "") -> dict[str, tup
     if "subspaces" not in space:
         return {} if space["type"] == "Text" else {name: (column, space)}
     parts = space["subspaces"]
-    leaves = {}
+    leaves: dict[str, tuple[Any, dict[str, Any]]] = {}
     for key, part in parts.items() if isinstance(parts, dict) else enumerate(parts):
         leaves |= _leaves(column.field(str(key)), part, f"{name}/{key}".lstrip("/"))
     return leaves

@@ -16,7 +16,7 @@ KEYS = {"obs", "acts", "indices"}
 _NOTE = "imitation sets 'terminal' at a time limit too, so it does not say how an episode ended."
 
 
-def _ending(terminal: bool) -> bool | None:
+def _ending(terminal: object) -> bool | None:
     return None if terminal else False
 
 

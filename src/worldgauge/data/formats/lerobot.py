@@ -62,7 +62,7 @@ def read(root: Path, request: Request) -> Recording:
         )
     names = features[keys[""]].get("names") if "" in keys else None
     names = next(iter(names.values()), None) if isinstance(names, dict) else names
-    fits = names and np.shape(episodes[0].obs)[1:] == (len(names),)
+    fits = names and obs[""].shape[1:] == (len(names),)
     return Recording("lerobot", episodes, [_NOTE], names if fits else None)
 
 
@@ -135,7 +135,7 @@ def _video(root: Path, info: dict[str, Any], entry: dict[str, Any], key: str, ro
                 break
         if len(frames) < len(times):
             raise DataError(
-                f"Episode {entry['episode_index']} has {len(times)} rows, but the video has frames for only the "
-                f"first {len(frames)}. Copy or encode it again."
+                f"Episode {entry['episode_index']} has {len(times)} rows, but the video has frames for "
+                f"only the first {len(frames)}. Copy or encode it again."
             )
     return np.stack(frames)

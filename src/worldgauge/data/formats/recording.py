@@ -26,6 +26,15 @@ class Request:
     terminated: str | None = None
     select: Selection | None = None
 
+    @staticmethod
+    def of(obs: Any = None, action: Any = None, **others: Any) -> "Request":
+        """From arguments where `obs` and `action` may each be None, a name or a list of names."""
+
+        def names(given: Any) -> tuple[str, ...]:
+            return () if given is None else (given,) if isinstance(given, str) else tuple(map(str, given))
+
+        return Request(obs=names(obs), action=names(action), **others)
+
     def chosen(self, count: int) -> list[int]:
         """The indices of the episodes to load, out of the `count` in the file."""
         if count == 0:
@@ -38,7 +47,7 @@ class Request:
             chosen = every[:0]
         if chosen.ndim != 1 or not chosen.size:
             raise DataError(
-                f"select={self.select!r} does not fit its {count} episodes. Give indices from 0 to {count - 1}."
+                f"select={self.select!r} does not fit its {count} episodes. Give indices below {count}."
             )
         return chosen.tolist()
 

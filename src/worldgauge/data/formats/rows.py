@@ -13,7 +13,7 @@ from worldgauge.errors import DataError
 
 
 class Timing(NamedTuple):
-    """How many rows below an observation stand the action taken at it, and that action's reward and ending."""
+    """How many rows below an observation stand the action taken at it, and that action's outcome."""
 
     action: int
     outcome: int
@@ -81,7 +81,7 @@ class Rows:
                 as_observation({key: parts[i] for key, parts in obs.items()}),
                 action[i][timing.action : timing.action + steps],
                 None if reward is None else reward[i][timing.outcome : timing.outcome + steps],
-                **{"name": str(index)} | {tag: values[index] for tag, values in self.tags.items()},
+                **_tags_of(index, self.tags),
             )
             for i, (index, steps) in enumerate(zip(chosen.tolist(), stops - starts - 1 + whole, strict=True))
         ]
@@ -105,18 +105,22 @@ def packed_episodes(
         stops = np.cumsum(lengths + extra)
         if len(array) != stops[-1]:
             raise DataError(
-                f"{name} has {len(array)} rows, but {len(lengths)} episodes with {lengths.sum()} actions need "
-                f"{stops[-1]}{', which is T+1 for each' if extra else ''}. Write it again."
+                f"{name} has {len(array)} rows, but {len(lengths)} episodes with {lengths.sum()} actions "
+                f"need {stops[-1]}{', which is T+1 for each' if extra else ''}. Write it again."
             )
         return pieces(array, (stops - lengths - extra)[chosen], stops[chosen])
 
     seen = {key: cut(key or "obs", array, 1) for key, array in obs.items()}
-    rest = {name: cut(name, array, name == "state") for name, array in others.items()}
+    rest: dict[str, Any] = {name: cut(name, array, name == "state") for name, array in others.items()}
     return [
         Episode(
             as_observation({key: parts[i] for key, parts in seen.items()}),
             **{name: parts[i] for name, parts in rest.items()},
-            **{"name": str(index)} | {tag: values[index] for tag, values in tags.items()},
+            **_tags_of(index, tags),
         )
         for i, index in enumerate(chosen.tolist())
     ]
+
+
+def _tags_of(index: int, tags: Mapping[str, Sequence[Any]]) -> dict[str, Any]:
+    return {"name": str(index)} | {tag: values[index] for tag, values in tags.items()}

@@ -126,7 +126,7 @@ def _refuse_unnamed_episodes(table: Table, used: set[str]) -> None:
         )
         if numbers_episodes or (restarts and values[0] in (0, 1)):
             raise DataError(
-                f"Nothing marks its episodes, but the column {name!r} looks as if it did. Name the column that "
-                "numbers them with episode=, or the one that flags their first rows with first=. If it is all "
-                "one episode, give episode= a column that never changes."
+                f"Nothing marks its episodes, but the column {name!r} looks as if it did. Name the column "
+                "that numbers them with episode=, or the one that flags their first rows with first=. If "
+                "it is all one episode, give episode= a column that never changes."
             )

@@ -64,7 +64,7 @@ def clips_in(folder: Path) -> dict[str, Clip]:
         if clip and (entry.is_dir() or entry.suffix.lower() in VIDEO_SUFFIXES):
             if name in clips:
                 raise DataError(f"Two clips are both called {name!r}. Remove or rename one.")
-            clips[name] = clip  # type: ignore[assignment]
+            clips[name] = clip
     if not clips and (images := _images_in(folder)):
         clips[folder.resolve().name] = images
     return clips
@@ -76,7 +76,8 @@ def _images_in(folder: Path) -> list[Path]:
 
 def _clip_shape(clip: Clip) -> tuple[int, int, int]:
     if isinstance(clip, list):
-        return len(clip), *_rgb_image(clip[0]).shape[:2]
+        height, width, _ = _rgb_image(clip[0]).shape
+        return len(clip), height, width
     with reading(clip), _opened(clip) as video:
         stream = video.streams.video[0]
         count = sum(packet.size > 0 and not packet.is_discard for packet in video.demux(stream))

@@ -1,0 +1,178 @@
+"""Whether recorded actions stand one row away from the transitions that they caused."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from worldgauge.data.episodes import Episode, fields_of
+
+LAGS = (-1, 0, 1)
+_MAX_ROWS = 50_000
+_MAX_FEATURES = 64
+_STRETCH = 25  # steps that count as one unit of evidence, where there are few episodes
+_MIN_UNITS = 8
+_MATERIAL = 0.01  # of the variance that the observation leaves unexplained
+_DOMINANCE = 10
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """`shift` is k where `action[t + k]` is what moves `obs[t]` to `obs[t + 1]`, or None where it is unclear.
+
+    So 0 is our convention, and +1 is a file whose rows hold the action that led to their observation. A world
+    whose actions take a step to show in the observation gives −1 too; the data cannot tell that from a shift.
+    """
+
+    shift: int | None
+    explained: dict[int, float]
+    """By k: the share of the observation's change that only `action[t + k]` explains, on held-out steps."""
+    message: str
+
+
+def action_alignment(episodes: Sequence[Episode], angles: Sequence[int] = ()) -> Alignment:
+    """Regress each change of the observation on the observation and on the three nearest actions.
+
+    A shift is named only where the neighbouring action explains ten times what the step's own does, at 99.9%
+    confidence, and where a policy's reaction to the observations does not account for that.
+    """
+    steps = _Steps.of(episodes, list(angles))
+    if steps is None:
+        return Alignment(
+            None, {}, "There are too few steps, or too little change, to tell whether actions are shifted."
+        )
+    before, after, change, actions = steps.before, steps.after, steps.change, steps.actions
+    spread = steps.errors([before], change).mean(axis=0)
+    weights = (spread > 1e-6) / np.maximum(spread, 1e-6) / max(1, np.count_nonzero(spread > 1e-6))
+    full = steps.errors([before, *actions.values()], change) @ weights
+    others = {lag: [before, *(actions[k] for k in LAGS if k != lag)] for lag in LAGS}
+    gains = {lag: steps.errors(others[lag], change) @ weights - full for lag in LAGS}
+    explained = {lag: max(0.0, float(gain.mean())) for lag, gain in gains.items()}
+
+    def dominates(lag: int) -> bool:
+        lead = gains[lag] - _DOMINANCE * gains[0] if lag else gains[0]
+        return (
+            explained[lag] > _MATERIAL and steps.surely_positive(lead) and steps.surely_positive(gains[lag])
+        )
+
+    # An action that the rest determines explains nothing by itself, wherever it stands.
+    varies = steps.errors(others[0], actions[0]).mean() > 0.1
+    # A policy's next action follows from the next observation alone; a cause needs the one before as well.
+    is_cause = (
+        steps.errors([after, before], actions[1]).sum() < 0.75 * steps.errors([after], actions[1]).sum()
+    )
+    if varies and is_cause and dominates(1) and explained[1] > explained[-1]:
+        return Alignment(
+            1,
+            explained,
+            f"The actions look shifted: action[t+1] explains {explained[1]:.0%} of the change from obs[t] to "
+            f"obs[t+1], and action[t] {explained[0]:.0%}. If each row holds the action that led to its "
+            "observation, load it with format='dreamerv3-torch'.",
+        )
+    if varies and dominates(-1) and explained[-1] > explained[1]:
+        return Alignment(
+            -1,
+            explained,
+            f"The actions look shifted: action[t-1] explains {explained[-1]:.0%} of the change from obs[t] "
+            f"to obs[t+1], and action[t] {explained[0]:.0%}. Either the observations were logged a step "
+            "late, or an action takes a step to show in this world.",
+        )
+    if dominates(0) and explained[0] >= max(explained.values()):
+        return Alignment(
+            0,
+            explained,
+            f"The actions look aligned: action[t] explains {explained[0]:.0%} of the change it precedes.",
+        )
+    reason = (
+        "no action stands out as the cause of a change" if varies else "they follow from the observations"
+    )
+    return Alignment(None, explained, f"It is unclear whether the actions are aligned: {reason}.")
+
+
+@dataclass(frozen=True)
+class _Steps:
+    """Standardised rows for the steps that have a neighbour on both sides."""
+
+    before: np.ndarray
+    after: np.ndarray
+    change: np.ndarray
+    actions: dict[int, np.ndarray]
+    unit: np.ndarray
+
+    @staticmethod
+    def of(episodes: Sequence[Episode], angles: list[int]) -> "_Steps | None":
+        long = [episode for episode in episodes if len(episode) > 2]
+        long = long[:: max(1, len(long) // (_MAX_ROWS // _STRETCH))]
+        if not long:
+            return None
+        counts = [min(len(episode), max(_STRETCH, _MAX_ROWS // len(long))) for episode in long]
+        obs = np.concatenate([_observed(episode, n + 1) for episode, n in zip(long, counts, strict=True)])
+        action = _encoded(np.concatenate([e.action[:n] for e, n in zip(long, counts, strict=True)]))
+        episode = np.repeat(np.arange(len(long)), counts)
+        step = np.concatenate([np.arange(n) for n in counts])
+        rows = np.flatnonzero((step > 0) & (step < np.repeat(counts, counts) - 1))
+        finite = np.isfinite(obs).all(axis=1), np.isfinite(action).all(axis=1)
+        usable = [finite[0][rows + episode[rows] + k] for k in (0, 1)] + [finite[1][rows + k] for k in LAGS]
+        rows = rows[np.all(usable, axis=0)]
+        unit = episode[rows] if len(long) >= _MIN_UNITS else np.arange(len(rows)) // _STRETCH
+        unit = np.unique(unit, return_inverse=True)[1]
+        if unit.max(initial=0) + 1 < _MIN_UNITS or len(rows) < 6 * (obs.shape[1] + 3 * action.shape[1]):
+            return None
+        before, after = obs[rows + episode[rows]], obs[rows + episode[rows] + 1]
+        change = after - before
+        change[:, angles] = (change[:, angles] + np.pi) % (2 * np.pi) - np.pi
+        before, after = (np.hstack([x, np.sin(x[:, angles]), np.cos(x[:, angles])]) for x in (before, after))
+        actions = {lag: _standardised(action[rows + lag]) for lag in LAGS}
+        # A few crashes or contacts would otherwise hold most of the variance.
+        change = _standardised(np.clip(change, *np.quantile(change, [0.02, 0.98], axis=0)))
+        if not change.size or not all(part.size for part in actions.values()):
+            return None
+        return _Steps(_standardised(before), _standardised(after), change, actions, unit)
+
+    def errors(self, inputs: list[np.ndarray], target: np.ndarray) -> np.ndarray:
+        """Squared errors of a linear fit, each from the half of the units that does not hold its row."""
+        design = np.hstack([np.ones((len(target), 1)), *inputs])
+        errors = np.empty_like(target)
+        for held in (self.unit % 2 == 0, self.unit % 2 == 1):
+            fitted = design[~held]
+            gram = fitted.T @ fitted + 1e-6 * len(fitted) * np.eye(design.shape[1])
+            errors[held] = target[held] - design[held] @ np.linalg.solve(gram, fitted.T @ target[~held])
+        return errors**2
+
+    def surely_positive(self, values: np.ndarray) -> bool:
+        from scipy.special import stdtrit
+
+        sums = np.bincount(self.unit, values)
+        return bool(sums.mean() > stdtrit(len(sums) - 1, 0.999) * sums.std(ddof=1) / np.sqrt(len(sums)))
+
+
+def _observed(episode: Episode, rows: int) -> np.ndarray:
+    """The vector fields side by side or, where there are only frames, their means over a few bands."""
+    parts = [part[:rows] for part in fields_of(episode.obs).values()]
+    parts = [part for part in parts if part.ndim <= 2] or parts
+    flat = np.hstack([part.reshape(rows, -1) for part in parts])
+    return (
+        flat.astype(float)
+        if all(part.ndim <= 2 for part in parts) and flat.shape[1] <= 512
+        else _pooled(flat)
+    )
+
+
+def _pooled(flat: np.ndarray) -> np.ndarray:
+    edges = np.unique(np.linspace(0, flat.shape[1], _MAX_FEATURES, endpoint=False).astype(int))
+    return np.add.reduceat(flat, edges, axis=1, dtype=float)
+
+
+def _encoded(action: np.ndarray) -> np.ndarray:
+    flat = action.reshape(len(action), -1)
+    if flat.dtype.kind in "iu" and flat.shape[1] == 1 and len(values := np.unique(flat)) <= _MAX_FEATURES:
+        return (flat == values).astype(float)
+    return flat.astype(float) if flat.shape[1] <= _MAX_FEATURES else _pooled(flat)
+
+
+def _standardised(rows: np.ndarray) -> np.ndarray:
+    """Each column that varies, with mean 0 and variance 1."""
+    rows = rows / np.maximum(np.abs(rows).max(axis=0), 1e-300)
+    spread = rows.std(axis=0)
+    varying = spread > 1e-9
+    return (rows - rows.mean(axis=0))[:, varying] / spread[varying]

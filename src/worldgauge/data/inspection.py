@@ -1,0 +1,150 @@
+"""What a set of episodes holds, and what looks wrong with it."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from worldgauge.data.access import reading
+from worldgauge.data.alignment import Alignment, action_alignment
+from worldgauge.data.episodes import Episode, Episodes, describe, in_one_layout
+from worldgauge.data.formats.recording import Recording, Request
+from worldgauge.data.loading import read_recording
+from worldgauge.data.splits import blocks, copies
+from worldgauge.data.validation import element_indices, first_non_finite
+
+_LISTED = 8
+_MAX_ELEMENT_RANGES = 32
+
+
+@dataclass(frozen=True)
+class Field:
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    """Of one step."""
+    low: float | None
+    high: float | None
+    """Over its finite values, and None where it has none."""
+    elements: dict[str, tuple[float | None, float | None]]
+    """The same for each element of a short vector."""
+    constant: list[int]
+    """The elements that never change, as flat indices."""
+    non_finite: int
+
+
+@dataclass(frozen=True)
+class Inspection:
+    source: str | None
+    format: str | None
+    episodes: int
+    transitions: int
+    lengths: dict[str, float]
+    """The least, median and most transitions in an episode."""
+    mean_return: float | None
+    endings: dict[str, int]
+    tasks: dict[str, int]
+    splits: dict[str, int]
+    fields: list[Field]
+    duplicates: list[list[int]]
+    """Groups of episodes with the same observations and actions."""
+    alignment: Alignment
+    problems: list[str]
+    notes: list[str]
+    """What the reader left out or decided."""
+
+
+def inspect_episodes(
+    data: Episodes | str | os.PathLike[str], *, angles: Sequence[int | str] | None = None, **options: Any
+) -> Inspection:
+    """Describe episodes, or a file even where it holds NaN. `options` are those of `load_episodes`."""
+    if isinstance(data, Episodes):
+        recording = Recording("", list(data), [], data.names, data.angles)
+        return _inspect(recording, data.source, angles)
+    recording = read_recording(data, Request.of(**options))
+    with reading(Path(data).expanduser()):
+        return _inspect(recording, os.fspath(data), angles)
+
+
+def _inspect(recording: Recording, source: str | None, angles: Sequence[int | str] | None) -> Inspection:
+    episodes = in_one_layout(recording.episodes)
+    lengths = np.array([len(episode) for episode in episodes])
+    by_name = [dict(episode.arrays()) for episode in episodes]
+    fields = [
+        _field(name, [arrays[name] for arrays in by_name], recording.names if name == "obs" else None)
+        for name in by_name[0]
+    ]
+    duplicates = [group for group in copies(episodes) if len(group) > 1]
+    wrapping = (
+        recording.angles if angles is None else element_indices(angles, episodes[0].obs, recording.names)
+    )
+    alignment = action_alignment(episodes, wrapping)
+    problems = [_non_finite(field, episodes, by_name) for field in fields if field.non_finite]
+    if duplicates:
+        groups = _few(" = ".join(map(str, group[:_LISTED])) for group in duplicates)
+        problems.append(f"Some episodes are duplicates, which overstates the evidence: {groups}.")
+    if alignment.shift:
+        problems.append(alignment.message)
+    rewarded = any(field.name == "reward" and not field.non_finite for field in fields)
+    words = {True: "terminated", False: "truncated", None: "unknown"}
+    return Inspection(
+        source=source,
+        format=recording.format or None,
+        episodes=len(episodes),
+        transitions=int(lengths.sum()),
+        lengths={
+            "least": int(lengths.min()),
+            "median": float(np.median(lengths)),
+            "most": int(lengths.max()),
+        },
+        mean_return=float(np.mean([a["reward"].sum(dtype=float) for a in by_name])) if rewarded else None,
+        endings={word: sum(e.terminated is ending for e in episodes) for ending, word in words.items()},
+        tasks=dict(Counter(episode.task for episode in episodes if episode.task is not None)),
+        splits=dict(Counter(episode.split for episode in episodes if episode.split is not None)),
+        fields=fields,
+        duplicates=duplicates,
+        alignment=alignment,
+        problems=problems,
+        notes=recording.notes,
+    )
+
+
+def _field(name: str, parts: Sequence[np.ndarray], names: Sequence[str] | None) -> Field:
+    width = parts[0][0].size
+    low, high, non_finite = np.full(width, np.nan), np.full(width, np.nan), 0
+    for block in blocks(parts):
+        rows = np.concatenate(block)
+        if rows.dtype.kind == "f":
+            bad = ~np.isfinite(rows)
+            non_finite += int(bad.sum())
+            rows[bad] = np.nan
+        low, high = np.fmin(low, np.fmin.reduce(rows)), np.fmax(high, np.fmax.reduce(rows))
+    elements = {}
+    if parts[0].ndim == 2 and (names or width > 1) and width <= _MAX_ELEMENT_RANGES:
+        labels = names or [str(index) for index in range(width)]
+        elements = {label: (_number(a), _number(b)) for label, a, b in zip(labels, low, high, strict=True)}
+    whole = _number(np.fmin.reduce(low, initial=np.nan)), _number(np.fmax.reduce(high, initial=np.nan))
+    constant = np.flatnonzero(low == high).tolist()
+    return Field(name, str(parts[0].dtype), parts[0].shape[1:], *whole, elements, constant, non_finite)
+
+
+def _number(value: float) -> float | None:
+    return None if np.isnan(value) else float(value)
+
+
+def _non_finite(field: Field, episodes: Sequence[Episode], by_name: Sequence[dict[str, np.ndarray]]) -> str:
+    places = {i: place for i, arrays in enumerate(by_name) if (place := first_non_finite(arrays[field.name]))}
+    first = next(iter(places))
+    return (
+        f"{describe(first, episodes[first])}: {field.name} is {places[first]}. It has {field.non_finite} NaN "
+        f"or infinite values in all, in episodes {_few(map(str, places))}. Repair them before evaluating."
+    )
+
+
+def _few(items: Iterable[str]) -> str:
+    every = list(items)
+    return ", ".join(every[:_LISTED]) + (f" and {len(every) - _LISTED} more" if len(every) > _LISTED else "")
