@@ -12,11 +12,12 @@ from .distributions import MultivariateNormal as MultivariateNormal
 from .distributions import Normal as Normal
 from .distributions import Samples as Samples
 from .distributions import TwoHot as TwoHot
+from .envs import shifts as shifts
 from .envs.collecting import collect as collect
 from .errors import DataError as DataError
 from .errors import ModelError as ModelError
 from .errors import WorldgaugeError as WorldgaugeError
-from .evaluation import evaluate as evaluate
+from .evaluation.live import evaluate as evaluate
 from .models.protocol import Prediction as Prediction
 from .models.protocol import WorldModel as WorldModel
 from .models.step import from_step as from_step

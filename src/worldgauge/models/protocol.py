@@ -55,7 +55,9 @@ HEADS = tuple(field.name for field in fields(Prediction))
 class WorldModel(Protocol):
     """The two methods that every check needs. `docs/models.md` lists the optional ones."""
 
-    def observe(self, state: State, action: Any, obs: Any, rng: np.random.Generator) -> tuple[State, Prediction]:
+    def observe(
+        self, state: State, action: Any, obs: Any, rng: np.random.Generator
+    ) -> tuple[State, Prediction]:
         """Take in `obs`, which `action` led to. `state` and `action` are None at an episode's start."""
         ...
 

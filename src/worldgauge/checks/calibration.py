@@ -1,0 +1,241 @@
+"""Does 90% mean 90%?"""
+
+import numpy as np
+
+from worldgauge import metrics
+from worldgauge.checks import errors
+from worldgauge.checks.check import Check
+from worldgauge.checks.gathering import Gathered, Step, Tallier
+from worldgauge.checks.judging import FEWEST_EPISODES, NEGLIGIBLE, Claim, Code, evidence, judge, share_error
+from worldgauge.checks.recording import Recorder, recorders, rooted
+from worldgauge.checks.results import Finding, Meaning, Outcome
+from worldgauge.checks.soundness import Endings, soundness
+from worldgauge.checks.study import Study
+from worldgauge.checks.units import Slice
+from worldgauge.stats.statistic import Intervals, Statistic
+
+BINS = 20
+"""Of the PIT histogram. Each pair from the middle out is one more tenth of central coverage."""
+LEVELS = np.linspace(0, 1, BINS // 2 + 1)
+LEAST_COVERAGE90 = 0.85
+MOST_COVERAGE50 = 0.6
+WIDE = 1.5
+"""A calibrated forecast with this many times a baseline's error is worth a note."""
+
+OVERCONFIDENT = Code(
+    "overconfident",
+    "calibration",
+    caveat="It does not say whether the intervals are too narrow or the mean is off: see the bias and the PIT histogram.",
+    advice="Train the variance by likelihood, add an ensemble, or recalibrate on held-out episodes (wg.recalibrate).",
+)
+UNDERCONFIDENT = Code(
+    "underconfident",
+    "calibration",
+    caveat="It does not show that the mean is wrong. Heavy-tailed errors under a Gaussian head look like this too.",
+    advice="Look for a floor on the variance or a variance used as a deviation, or recalibrate (wg.recalibrate).",
+)
+
+MEANINGS = {
+    "obs/coverage90": Meaning(
+        "How often does what happened fall inside the central 90% interval?",
+        "A wide forecast can reach 90% around a bad mean: read it with the sharpness.",
+    ),
+    "obs/coverage50": Meaning(
+        "How often does what happened fall inside the central 50% interval?",
+        "It says nothing of the tails.",
+    ),
+    "obs/miscalibration": Meaning(
+        "How far is observed from nominal coverage, averaged over all levels? 0 is calibrated, 0.5 the worst.",
+        "Noise alone keeps it above 0, and it does not say in which direction the forecast errs.",
+    ),
+    "obs/sharpness": Meaning(
+        "How wide is the forecast: its standard deviation, in the data's units?",
+        "Narrow is good only where the coverage is right.",
+    ),
+    "obs/relative_sharpness": Meaning(
+        "How wide is the forecast against each dimension's spread? Calibrated, it equals the normalised RMSE.",
+        "Narrow is good only where the coverage is right.",
+    ),
+}
+
+
+class Coverage(Tallier):
+    def add(self, step: Step) -> None:
+        layout, forecast = self.study.layout, step.forecast
+        self.sums.add("variance", step.rows, layout.pool(forecast.variance), step.index)
+        # A forecast that is certain and right to within rounding has no meaningful rank.
+        room = np.repeat(self.study.scale.variance, layout.sizes) * NEGLIGIBLE**2
+        settled = (forecast.variance < room / 100) & (np.square(forecast.error) < room)
+        histograms, judged = [], []
+        for field, pit in zip(layout.fields, forecast.pit(), strict=True):
+            columns = 1 if field.pooled else field.size
+            histograms.append(_histogram(pit, step, columns))
+            own = settled[:, field.elements].reshape(*pit.shape, -1).all(-1)
+            if own.any():
+                pit = np.where(own, step.rng("settled").random(pit.shape), pit)
+            judged.append(
+                _central(_histogram(pit, step, columns) if own.any() else histograms[-1])[..., [5, 9]]
+            )
+        self.sums.add_totals("pit", step.rows, np.hstack(histograms), step.index)
+        self.sums.add_totals("judged", step.rows, np.hstack(judged), step.index)
+
+
+def _histogram(pit: np.ndarray, step: Step, columns: int) -> np.ndarray:
+    """[episodes, columns, bins], with a weight of one for each rollout. A NaN spoils its whole histogram."""
+    episodes = len(step.rows.unit)
+    cell = np.repeat(np.arange(episodes) * columns, step.rows.count)[:, None] + np.arange(columns)
+    bins = np.where(np.isnan(pit), BINS, np.minimum(pit * BINS, BINS - 1)).astype(int)
+    counts = np.bincount((cell * (BINS + 1) + bins).ravel(), minlength=episodes * columns * (BINS + 1))
+    counts = counts.reshape(episodes, columns, BINS + 1)
+    return np.where(counts[..., BINS:] > 0, np.nan, counts[..., :BINS] * (columns / pit.shape[1]))
+
+
+def _central(histogram: np.ndarray) -> np.ndarray:
+    """The mass inside each of `LEVELS`, along the last axis."""
+    pairs = histogram[..., BINS // 2 :] + histogram[..., BINS // 2 - 1 :: -1]
+    return np.concatenate([0 * pairs[..., :1], np.cumsum(pairs, axis=-1)], axis=-1)
+
+
+def coverage(gathered: Gathered, part: Slice) -> Statistic:
+    """[steps, levels, dimensions]"""
+    return _from_histogram(gathered, part, central=True)
+
+
+def _from_histogram(gathered: Gathered, part: Slice, central: bool) -> Statistic:
+    tally = gathered.sums.tallies["pit"]
+    assert tally.episodes is not None
+    totals = tally.total[part.units].reshape(len(part.units), gathered.sums.steps, -1, BINS)
+    totals = (_central(totals) if central else totals).swapaxes(-1, -2)
+    return Statistic.mean_of(
+        totals, tally.count[part.units, ..., None], tally.episodes[part.units, ..., None]
+    )
+
+
+def uncertain_dimensions(study: Study, gathered: Gathered) -> np.ndarray:
+    """1 for each dimension that varies and for which the model claims any uncertainty, else 0."""
+    return (study.scale.live & (gathered.sums.tallies["variance"].total != 0).any((0, 1))) * 1.0
+
+
+def _lacks(study: Study) -> str | None:
+    if study.traits.prior.obs is None:
+        return "The model predicts no observation."
+    if not study.is_probabilistic:
+        return (
+            "The model gives point forecasts. It needs a distribution as its obs head, or to be stochastic."
+        )
+    return None
+
+
+def _conclude(study: Study, gathered: Gathered) -> Outcome:
+    outcome = Outcome()
+    weights = uncertain_dimensions(study, gathered)
+    if not weights.any():
+        reason = "The model claims no uncertainty in any dimension that varies."
+        outcome.verdicts += [code.verdict("withheld", reason) for code in (OVERCONFIDENT, UNDERCONFIDENT)]
+        return outcome
+    for record in recorders(outcome, study):
+        _record(record, gathered, weights)
+    whole = study.units.slices[0]
+    limits = soundness(study, gathered, whole).limits
+    statuses = [
+        judge(outcome, code, [_claim(study, gathered, part, code) for part in study.units.slices], limits)
+        for code in (OVERCONFIDENT, UNDERCONFIDENT)
+    ]
+    if statuses[0] != "found":
+        outcome.notes += _wide_note(study, gathered, whole)
+    outcome.exhibits["calibration"] = _exhibit(study, gathered, whole, weights / weights.sum())
+    return outcome
+
+
+def _record(record: Recorder, gathered: Gathered, weights: np.ndarray) -> None:
+    study, observed = record.study, coverage(gathered, record.part)
+    for name, level in (("obs/coverage50", 5), ("obs/coverage90", 9)):
+        record.add_by_dimension(name, observed[:, level], weights, estimate=Statistic.shares)
+    variance = gathered.mean("variance", record.part)
+    record.add_by_dimension("obs/sharpness", variance, study.layout.sizes, estimate=rooted)
+    record.add_by_dimension(
+        "obs/relative_sharpness", variance * study.scale.inverse, study.scale.live * 1.0, estimate=rooted
+    )
+
+    used = np.flatnonzero(weights)
+    value, low, high, n = (part[..., used].swapaxes(1, 2) for part in observed.intervals(0, 1))
+    area = metrics.miscalibration_area(LEVELS, value)
+    # An area cannot be off by more than the curve that it lies under is, on average.
+    slack = np.maximum(value - low, high - value).mean(-1)
+    areas = Intervals(area, np.maximum(area - slack, 0), np.minimum(area + slack, 0.5), n[..., 0])
+    record.add("obs/miscalibration", Intervals(*(part.mean(1, keepdims=True) for part in areas)))
+    if record.lists(len(used)):
+        record.add("obs/miscalibration", areas, dimensions=[study.layout.names[index] for index in used])
+
+
+def _claim(study: Study, gathered: Gathered, part: Slice, code: Code) -> Claim:
+    judged, variance = gathered.mean("judged", part), gathered.mean("variance", part) * study.scale.inverse
+    error = gathered.mean("squared/model", part) * study.scale.inverse
+    if code is OVERCONFIDENT:
+        level, margin, observed, size = 90, LEAST_COVERAGE90, judged[:, 1::2], error
+        excess = margin - observed
+    else:
+        level, margin, observed, size = 50, MOST_COVERAGE50, judged[:, ::2], variance
+        excess = observed - margin
+
+    def describe(step: int, dimension: int) -> Finding:
+        name, at = study.layout.names[dimension], int(study.steps[step])
+        measured = coverage(gathered, part)[:, level // 10]
+        return code.finding(
+            f"At step {at} its {level}% interval for {name}{part} holds the truth "
+            f"{measured.value[step, dimension]:.0%} of the time.",
+            [
+                evidence(f"obs/coverage{level} of {name} at step {at}", measured.shares(), step, dimension),
+                evidence(
+                    "its predicted deviation, as a share of the spread", rooted(variance), step, dimension
+                ),
+                evidence("its real error, as a share of the spread", rooted(error), step, dimension),
+            ],
+            part,
+            step=at,
+            dimension=name,
+        )
+
+    # Written so that NaN stays material, and is never cleared.
+    material = ~(size.value <= NEGLIGIBLE**2) & (variance.value != 0) & study.scale.live
+    least_error = share_error(margin, gathered.count("judged", part), observed.n)
+    return Claim(part, [excess], describe, soundness(study, gathered, part).steps, material, least_error)
+
+
+def _wide_note(study: Study, gathered: Gathered, whole: Slice) -> list[str]:
+    """Coverage alone would pass a bad mean inside a wide variance."""
+    baselines = errors.subjects(gathered)[1:]
+    if not baselines:
+        return []
+    width = gathered.mean("variance", whole).weighted(study.scale.weights)[:1]
+    error = errors.normalised(study, gathered, whole)[:1]
+    best = Statistic.least([errors.normalised(study, gathered, whole, subject) for subject in baselines])[:1]
+    worse = (error - WIDE**2 * best).bounds(0.025)[0].item() > 0
+    if not worse or error.n.item() < FEWEST_EPISODES or error.value.item() < NEGLIGIBLE**2:
+        return []
+    shares = [f"{np.sqrt(statistic.value.item()):.1%}" for statistic in (width, error, best)]
+    return [
+        f"Its intervals hold because they are wide, and they hide a poor mean. At step {study.steps[0]} the "
+        f"predicted deviation is {shares[0]} of the data's spread and the error {shares[1]}, where a simple "
+        f"baseline errs by {shares[2]}."
+    ]
+
+
+def _exhibit(study: Study, gathered: Gathered, whole: Slice, weights: np.ndarray) -> dict[str, object]:
+    """The reliability curve and the PIT histogram, [steps][levels or bins], over the uncertain dimensions."""
+    value, low, high, _ = coverage(gathered, whole).weighted(weights).intervals(0, 1)
+    histogram = _from_histogram(gathered, whole, central=False).weighted(weights).value
+    curves = {"observed": value, "low": low, "high": high, "pit": histogram}
+    return {"steps": study.steps.tolist(), "levels": LEVELS.tolist()} | {
+        name: array[..., 0].tolist() for name, array in curves.items()
+    }
+
+
+CHECK = Check(
+    "calibration",
+    (OVERCONFIDENT, UNDERCONFIDENT),
+    MEANINGS,
+    _lacks,
+    lambda study: [Endings, errors.ModelErrors, errors.BaselineErrors, Coverage],
+    _conclude,
+)

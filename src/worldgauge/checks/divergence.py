@@ -1,0 +1,107 @@
+"""Rollouts that stop being numbers, or that fly far out of the data."""
+
+import numpy as np
+
+from worldgauge.checks.gathering import Gathered, Step, Tallier
+from worldgauge.checks.judging import Claim, Code, evidence, judge
+from worldgauge.checks.recording import recorders
+from worldgauge.checks.results import Finding, Meaning, Outcome
+from worldgauge.checks.soundness import soundness
+from worldgauge.checks.study import Study
+from worldgauge.checks.units import Slice
+from worldgauge.data.episodes import fields_of
+from worldgauge.models.heads import distribution_of
+from worldgauge.rollout.engine import Rollouts
+
+RANGES_AWAY = 10
+"""How far past the data, in widths of a dimension's whole range, a forecast has diverged."""
+MOST_DIVERGED = 0.01
+
+DIVERGES = Code(
+    "diverges",
+    "horizon",
+    caveat="It does not say that the rollouts that stay in range are accurate.",
+    advice="Train on multi-step rollouts, bound the state or the predicted scale, and look for a log or a division.",
+)
+
+MEANINGS = {
+    "horizon/diverged": Meaning(
+        "What share of rollouts has turned NaN or infinite, or left the data's range tenfold, by this step?",
+        "A rollout can be quite wrong and still stay in range.",
+    ),
+}
+
+
+class Divergence(Tallier):
+    def __init__(self, study: Study, rollouts: Rollouts, into: Gathered) -> None:
+        super().__init__(study, rollouts, into)
+        self._flags = np.zeros((len(rollouts.time), study.schedule.particles, 2), dtype=bool)
+        """Whether each particle has been not finite, and whether it has been that or out of range."""
+
+    def add(self, step: Step) -> None:
+        self._flags = self._flags[step.kept]
+        broken = np.zeros(self._flags.shape[:2], dtype=bool)
+        for name, head in step.prediction.heads():
+            for part in map(distribution_of, fields_of(head).values() if name != "features" else ()):
+                for values in (part.mean, part.variance) if part.has_density else (part.mean,):
+                    if not np.isfinite(values.sum()):
+                        broken |= ~np.isfinite(step.particles.group(values)).all(-1)
+        new = np.stack([broken, broken | self._out_of_range(step)], axis=-1)
+        self._flags |= new if step.particles.alive is None else new & step.particles.alive[..., None]
+        self.sums.add("diverged", step.rows, self._flags.mean(1), step.index)
+
+    def _out_of_range(self, step: Step) -> np.ndarray | bool:
+        if step.prediction.obs is None:
+            return False
+        layout, scale, means = self.study.layout, self.study.scale, step.forecast.particle_means
+        wraps = np.isin(layout.first, layout.angles)
+        reach = np.where(scale.live & ~wraps, (RANGES_AWAY + 0.5) * (scale.high - scale.low), np.inf)
+        centre, reach = (np.repeat(each, layout.sizes) for each in ((scale.low + scale.high) / 2, reach))
+        outside = np.abs(means - centre.astype(means.dtype)) > reach
+        return outside.any(-1) if outside.any() else False
+
+
+def conclude(outcome: Outcome, study: Study, gathered: Gathered) -> None:
+    for record in recorders(outcome, study):
+        record.add("horizon/diverged", gathered.mean("diverged", record.part)[:, 1:].shares())
+    whole = study.units.slices[0]
+    if finding := not_finite(study, gathered):
+        outcome.findings.append(finding)
+        outcome.verdicts.append(DIVERGES.verdict("found"))
+    else:
+        claims = [_claim(study, gathered, part) for part in study.units.slices]
+        judge(outcome, DIVERGES, claims, soundness(study, gathered, whole).limits)
+
+
+def not_finite(study: Study, gathered: Gathered) -> Finding | None:
+    """One NaN is a fact about the model, and needs no confidence bound."""
+    share = gathered.mean("diverged", study.units.slices[0])[:, :1]
+    broken = np.flatnonzero(share.value[:, 0] > 0)
+    if not len(broken):
+        return None
+    first, worst = broken[0], int(np.nanargmax(share.value))
+    return DIVERGES.finding(
+        f"Its predictions turn NaN or infinite from step {study.steps[first]}, in {share.value[worst, 0]:.1%} of "
+        f"rollouts by step {study.steps[worst]}. They stay in every mean, so those means are not finite.",
+        [
+            evidence(f"share of rollouts not finite by step {study.steps[step]}", share.shares(), step)
+            for step in sorted({first, worst})
+        ],
+        step=int(study.steps[first]),
+    )
+
+
+def _claim(study: Study, gathered: Gathered, part: Slice) -> Claim:
+    share = gathered.mean("diverged", part)[:, 1:]
+
+    def describe(step: int, _: int) -> Finding:
+        at = int(study.steps[step])
+        return DIVERGES.finding(
+            f"By step {at}, {share.value[step, 0]:.0%} of its rollouts{part} have left the data's range by more "
+            f"than {RANGES_AWAY} times its width. The first do so at step {study.steps[(share.value > 0).argmax()]}.",
+            [evidence(f"horizon/diverged at step {at}", share.shares(), step)],
+            part,
+            step=at,
+        )
+
+    return Claim(part, [share - MOST_DIVERGED], describe, soundness(study, gathered, part).steps)

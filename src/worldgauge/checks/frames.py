@@ -1,0 +1,75 @@
+"""PSNR and SSIM, where an observation holds images."""
+
+import numpy as np
+
+from worldgauge import metrics
+from worldgauge.checks.errors import starting_obs
+from worldgauge.checks.gathering import Gathered, Step, Tallier
+from worldgauge.checks.recording import Recorder
+from worldgauge.checks.results import MODEL, Meaning
+from worldgauge.checks.study import Study
+from worldgauge.models.layout import Field
+from worldgauge.rollout.engine import Rollouts
+
+SSIM_WINDOW = 11
+
+MEANINGS = {
+    "obs/psnr": Meaning(
+        "How close is the mean predicted frame to the real one, in decibels? Higher is better.",
+        "A still background dominates it, and blur scores well.",
+    ),
+    "obs/ssim": Meaning(
+        "Does the mean predicted frame have the real one's local structure? 1 is identical.",
+        "It does not know which pixels matter to the task.",
+    ),
+}
+
+
+def data_range(study: Study, field: Field) -> float | None:
+    """The range of float frames is never guessed from their values."""
+    return 255.0 if field.uint8 else study.options.data_range
+
+
+def _scored_images(study: Study) -> list[Field]:
+    return [field for field in study.layout.fields if field.is_image and data_range(study, field)]
+
+
+class FrameScores(Tallier):
+    def __init__(self, study: Study, rollouts: Rollouts, into: Gathered) -> None:
+        super().__init__(study, rollouts, into)
+        self._images = _scored_images(study)
+        self._last = starting_obs(study, rollouts) if self._images else np.empty(0)
+
+    def add(self, step: Step) -> None:
+        if not self._images:
+            return
+        self._last = self._last[step.kept]
+        for subject, forecast in ((MODEL, step.forecast.mean), ("persistence", self._last)):
+            scores = []
+            for field in self._images:
+                pair = field.frames(forecast), field.frames(step.forecast.target)
+                span = data_range(self.study, field)
+                fits = min(pair[0].shape[-3:-1]) >= SSIM_WINDOW
+                ssim = metrics.ssim(*pair, data_range=span) if fits else np.full(len(forecast), np.nan)
+                scores += [metrics.psnr(*pair, data_range=span), ssim]
+            self.sums.add(f"frames/{subject}", step.rows, np.column_stack(scores), step.index)
+
+
+def record_frames(record: Recorder, gathered: Gathered) -> None:
+    keys = [field.key for field in _scored_images(record.study)]
+    for subject in (MODEL, "persistence"):
+        if f"frames/{subject}" not in gathered.sums:
+            continue
+        scores = gathered.mean(f"frames/{subject}", record.part)
+        for name, each, highest in (("obs/psnr", scores[:, ::2], np.inf), ("obs/ssim", scores[:, 1::2], 1)):
+            record.add(
+                name, each.weighted(np.full(len(keys), 1 / len(keys))).intervals(highest=highest), subject
+            )
+            if keys != [""]:
+                record.add(name, each.intervals(highest=highest), subject, dimensions=keys)
+
+
+def notes(study: Study) -> list[str]:
+    if any(field.is_image and not data_range(study, field) for field in study.layout.fields):
+        return ["Float frames get PSNR and SSIM only with data_range=, such as 1.0 for values from 0 to 1."]
+    return []

@@ -1,0 +1,162 @@
+"""The one pass over the rollouts that the checks share: each step is scored once, and kept only as sums."""
+
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from worldgauge.checks.forecast import Forecast, Particles
+from worldgauge.checks.study import Study
+from worldgauge.checks.units import Slice
+from worldgauge.models.heads import scalar_mean
+from worldgauge.models.protocol import Prediction
+from worldgauge.rollout.blocks import Block
+from worldgauge.rollout.engine import Rollouts
+from worldgauge.stats.statistic import Statistic
+from worldgauge.stats.sums import Rows, Sums
+
+
+@dataclass
+class Gathered:
+    """What is left of the rollouts. Its size does not grow with the data."""
+
+    sums: Sums
+    kept: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    """Bounded samples, by name."""
+
+    def mean(self, name: str, part: Slice) -> Statistic:
+        return self.sums.mean(name, part.units)
+
+    def count(self, name: str, part: Slice) -> np.ndarray:
+        """[steps, 1]: the rollouts behind `mean`."""
+        return self.sums.tallies[name].count[part.units].sum(0)
+
+
+@dataclass
+class Step:
+    """One step of the rollouts of a batch that are still running."""
+
+    study: Study
+    rollouts: Rollouts
+    index: int
+    """Counted from 0."""
+    running: np.ndarray
+    """Which of the batch's rollouts these are."""
+    kept: np.ndarray | slice
+    """Which of the previous step's rows these are."""
+    prediction: Prediction
+    particles: Particles
+    entropy: tuple[int, ...]
+
+    @cached_property
+    def rows(self) -> Rows:
+        return Rows(self.rollouts.episode[self.running])
+
+    @cached_property
+    def transition(self) -> np.ndarray:
+        """The block's rows that hold this step's action and reward. The observation is one row on."""
+        rollouts = self.rollouts
+        return (rollouts.block.first[rollouts.episode] + rollouts.time)[self.running] + self.index
+
+    @cached_property
+    def folds(self) -> np.ndarray:
+        return self.study.folds_of(self.rollouts.block.indices[self.rollouts.episode[self.running]])
+
+    @cached_property
+    def forecast(self) -> Forecast:
+        return self.forecast_from(self.prediction)
+
+    def forecast_from(self, prediction: Prediction) -> Forecast:
+        truth = self.rollouts.block.obs(self.transition + 1)
+        entropy = self.entropy  # not `self`, so that a finished step is freed at once
+        return Forecast(
+            self.study.layout, prediction.obs, self.particles, truth, lambda use: generator(entropy, use)
+        )
+
+    def rng(self, use: str) -> np.random.Generator:
+        return generator(self.entropy, use)
+
+
+def generator(entropy: tuple[int, ...], use: str) -> np.random.Generator:
+    """One stream for each use, so that no measure changes with the checks that run beside it."""
+    return np.random.default_rng([*entropy, zlib.crc32(use.encode())])
+
+
+class Tallier:
+    """Reduces one batch of rollouts to sums by episode. A new one is made for each batch."""
+
+    forced: ClassVar[bool] = False
+    """Whether it takes the teacher-forced steps, instead of the rollouts."""
+
+    def __init__(self, study: Study, rollouts: Rollouts, into: Gathered) -> None:
+        self.study, self.rollouts, self.sums, self.kept = study, rollouts, into.sums, into.kept
+
+    def add(self, step: Step) -> None:
+        """Called for each step in turn."""
+
+    def close(self) -> None:
+        """Called after the last step."""
+
+
+def gather(study: Study, talliers: Sequence[type[Tallier]], label: str = "Rolling out") -> Gathered:
+    """Run every rollout of the study past the talliers."""
+    horizon = study.schedule.horizon
+    whole = Gathered(Sums(study.units.count, horizon))
+    done, total = 0, study.rollout_count
+    study.progress(label, done, total)
+    for number, indices in enumerate(study.blocks):
+        part = Gathered(Sums(len(indices), horizon), whole.kept)
+        entropy = (study.options.seed, number)
+        forced = any(tallier.forced for tallier in talliers)
+        for rollouts in study.source(Block(study.episodes, indices), entropy, forced):
+            made = [
+                tallier(study, rollouts, part) for tallier in talliers if tallier.forced == rollouts.forced
+            ]
+            _walk(
+                study,
+                rollouts,
+                made,
+                (*entropy, int(rollouts.episode[0]), int(rollouts.time[0]), rollouts.forced),
+            )
+            done += 0 if rollouts.forced else len(rollouts.time)
+            study.progress(label, done, total)
+        whole.sums.absorb(part.sums, study.units.of_episode[indices])
+    return whole
+
+
+def _walk(study: Study, rollouts: Rollouts, talliers: list[Tallier], entropy: tuple[int, ...]) -> None:
+    count = study.schedule.particles
+    running = np.arange(len(rollouts.time))
+    survival = None
+    for index, prediction in enumerate(rollouts.steps):
+        going_on = rollouts.length[running] > index
+        kept = slice(None) if going_on.all() else np.flatnonzero(going_on)
+        running = running[kept]
+        alive = None
+        if survival is not None:
+            survival = survival[kept]
+            alive = _survivors(survival, generator((*entropy, index), "survival"))
+        step = Step(
+            study, rollouts, index, running, kept, prediction, Particles(count, alive), (*entropy, index)
+        )
+        for tallier in talliers:
+            tallier.add(step)
+        if count > 1 and prediction.terminated is not None:
+            ended = np.nan_to_num(scalar_mean(prediction.terminated).astype(float)).reshape(-1, count)
+            survival = (1 if survival is None else survival) * (1 - ended)
+    for tallier in talliers:
+        tallier.close()
+
+
+def _survivors(survival: np.ndarray, rng: np.random.Generator) -> np.ndarray | None:
+    """Weight the particles by keeping each in proportion to its chance of having got this far.
+
+    Those that are kept are then plain draws from the forecast given survival, so ranks and the fair CRPS stay
+    exact. Where the model ended all of them, all count.
+    """
+    alive = rng.random(survival.shape) * survival.max(1, keepdims=True) <= survival
+    return None if alive.all() else alive

@@ -1,0 +1,122 @@
+"""Imagined against observed latents, and how much the latent varies over the data."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from worldgauge.checks.gathering import Gathered, Step, Tallier
+from worldgauge.checks.recording import Recorder, rooted, squared
+from worldgauge.checks.results import MODEL, Meaning
+from worldgauge.checks.study import Study
+from worldgauge.checks.units import Slice
+from worldgauge.models.heads import distribution_of, mean_of
+from worldgauge.stats.statistic import Intervals, Statistic
+
+MOST_UNITS = 4096
+"""Of a larger latent, an evenly spaced selection stands for all its units."""
+
+MEANINGS = {
+    "latent/mse": Meaning(
+        "How far is the imagined latent from the one that the model infers on seeing what happened?",
+        "Its scale is the encoder's own: an encoder that shrinks or collapses makes it small.",
+    ),
+    "latent/nrmse": Meaning(
+        "How large is that error against how much the latent varies over the data? A collapsed encoder cannot win.",
+        "A latent that leaves out what is hard to predict still scores well: read it with the probes.",
+    ),
+}
+
+
+def has_latents(study: Study) -> bool:
+    prior, posterior = study.traits.prior.latent, study.traits.posterior.latent
+    return prior is not None and posterior is not None and prior.shape[1:] == posterior.shape[1:]
+
+
+def units(study: Study) -> slice:
+    size = int(np.prod(study.traits.posterior.latent.shape[1:]))
+    return slice(None, None, -(-size // MOST_UNITS))
+
+
+def observed(step: Step, back: int = 0) -> np.ndarray:
+    """The posterior mean after this step, or `back` steps before that."""
+    assert step.rollouts.latents is not None
+    return step.rollouts.latents[step.transition + 1 - back]
+
+
+def imagined(step: Step) -> tuple[np.ndarray, np.ndarray | float]:
+    """The mean of the particles' priors, and the variance of that mean."""
+    means = mean_of(step.prediction.latent)
+    mean, between = step.particles.moments(
+        step.particles.group(means.astype(np.result_type(means, np.float32)))
+    )
+    return mean, between / step.particles.counted
+
+
+def squared_error(step: Step) -> np.ndarray:
+    mean, noise = imagined(step)
+    return (np.square(mean - observed(step)) - noise).mean(1)
+
+
+class LatentErrors(Tallier):
+    def add(self, step: Step) -> None:
+        repeated = np.square(observed(step, back=step.index + 1) - observed(step)).mean(1)
+        self.sums.add(
+            "latent/errors", step.rows, np.column_stack([squared_error(step), repeated]), step.index
+        )
+
+
+class LatentMoments(Tallier):
+    def add(self, step: Step) -> None:
+        if step.index:
+            return
+        kept = units(self.study)
+        offset = observed(step)[:, kept] - _origin(self.study)
+        within = step.particles.mean(
+            step.particles.group(distribution_of(self.rollouts.posterior.latent).variance)
+        )
+        for name, values in (("offset", offset), ("square", np.square(offset)), ("within", within[:, kept])):
+            self.sums.add(f"latent/{name}", step.rows, values)
+
+
+def _origin(study: Study) -> np.ndarray:
+    """A latent to take sums about, so that a collapsed one's variance is not lost to rounding."""
+    specimen = mean_of(study.traits.posterior.latent)[0].ravel()[units(study)]
+    return np.nan_to_num(specimen.astype(np.float64), posinf=0, neginf=0)
+
+
+class Spread(NamedTuple):
+    """By unit of the latent."""
+
+    mean: np.ndarray
+    between: np.ndarray
+    """The variance of the posterior mean over the data; 0 where that is only rounding."""
+    within: np.ndarray
+    """The posterior's own variance."""
+
+
+def spread(study: Study, gathered: Gathered, part: Slice) -> Spread:
+    offset, square, within = (
+        gathered.mean(f"latent/{n}", part).value[0] for n in ("offset", "square", "within")
+    )
+    mean, between = _origin(study) + offset, square - offset**2
+    return Spread(mean, np.where(between <= 1e-13 * mean**2, 0, between), within)
+
+
+def scaled(study: Study, gathered: Gathered, error: Statistic) -> Intervals:
+    """The root of a squared error over the latent's variance. A latent that never varies gets infinity."""
+    variance = spread(study, gathered, study.units.slices[0]).between.mean()
+    if variance == 0:
+        return Intervals(
+            np.full_like(error.value, np.inf), *np.full((2, *error.value.shape), np.nan), error.n
+        )
+    return rooted(error / variance)
+
+
+def record_errors(record: Recorder, gathered: Gathered) -> dict[str, Intervals]:
+    """Record the errors of the model and of repeating the latent, and give back the scaled ones."""
+    both, curves = gathered.mean("latent/errors", record.part), {}
+    for subject, error in ((MODEL, both[:, :1]), ("persistence", both[:, 1:])):
+        curves[subject] = scaled(record.study, gathered, error)
+        record.add("latent/mse", squared(error), subject)
+        record.add("latent/nrmse", curves[subject], subject)
+    return curves

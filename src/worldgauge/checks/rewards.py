@@ -1,0 +1,49 @@
+"""The error of the reward head, beside what trivial guesses reach."""
+
+import numpy as np
+
+from worldgauge.checks.gathering import Gathered, Step, Tallier
+from worldgauge.checks.recording import Recorder, squared
+from worldgauge.checks.results import MODEL, Meaning
+from worldgauge.checks.study import Study
+from worldgauge.models.heads import scalar_mean
+
+REWARD_MEANINGS = {
+    "reward/mse": Meaning(
+        "How far is the predicted reward from the real one, squared?",
+        "A few large rewards dominate it, and it does not say whether plans are ranked rightly.",
+    ),
+    "reward/mae": Meaning(
+        "How far is the predicted reward from the real one, on average?",
+        "Where rewards are sparse, always guessing zero scores well.",
+    ),
+}
+
+
+def has_rewards(study: Study) -> bool:
+    return study.traits.prior.reward is not None and study.reward_moments is not None
+
+
+class RewardErrors(Tallier):
+    def add(self, step: Step) -> None:
+        rewards, particles = self.rollouts.block.reward, step.particles
+        assert rewards is not None and self.study.reward_moments is not None  # noqa: PT018
+        truth = rewards[step.transition, None].astype(float)
+        mean, between = particles.moments(particles.group(scalar_mean(step.prediction.reward).astype(float)))
+        average = self.study.reward_moments[0]
+        # Before an episode's first reward there is none to repeat.
+        started = self.rollouts.time[step.running, None] > 0
+        last = np.where(started, rewards[step.transition - step.index - 1, None], average)
+        guesses = {MODEL: (mean, between / particles.counted), "persistence": (last, 0), "mean": (average, 0)}
+        for subject, (guess, noise) in guesses.items():
+            error = guess - truth
+            self.sums.add(
+                f"reward/{subject}", step.rows, np.hstack([error**2 - noise, np.abs(error)]), step.index
+            )
+
+
+def record_reward_errors(record: Recorder, gathered: Gathered) -> None:
+    for subject in (MODEL, "persistence", "mean"):
+        both = gathered.mean(f"reward/{subject}", record.part)
+        record.add("reward/mse", squared(both[:, :1]), subject)
+        record.add("reward/mae", squared(both[:, 1:]), subject)

@@ -1,0 +1,6 @@
+from worldgauge.checks.check import Check
+from worldgauge.checks.results import Outcome
+
+CHECK = Check(
+    "shift", (), {}, lambda study: "It is not built yet.", lambda study: [], lambda study, gathered: Outcome()
+)

@@ -1,0 +1,78 @@
+"""The steps at which this data cannot convict an exact model.
+
+Past step 1, two things make an exact model of a noisy world look wrong: recorded actions that reacted to later
+noise, and episodes that ended, which leave only the survivors to compare with. Neither arises without noise.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from worldgauge.checks.gathering import Gathered, Tallier
+from worldgauge.checks.study import Study
+from worldgauge.checks.units import Slice
+from worldgauge.stats.sums import Rows
+
+MOST_ENDED = 0.05
+MOST_ENDED_WHEN_WEIGHTED = 0.3
+"""Where the model's own particles end too, survivors are compared with survivors."""
+NOISE_OF_SPREAD = 0.02
+NOISE_OF_CHANGE = 0.1
+
+
+class Endings(Tallier):
+    """By step, the share of rollouts whose episode the world had already ended."""
+
+    def close(self) -> None:
+        rollouts = self.rollouts
+        past_the_end = rollouts.length[:, None] <= np.arange(self.study.schedule.horizon)
+        # A recording that does not say why an episode ended may hide a termination.
+        ended = past_the_end & (rollouts.block.terminated[rollouts.episode, None] != 0)
+        self.sums.add_steps("ended", Rows(rollouts.episode), ended, ended | ~past_the_end)
+
+
+class Soundness(NamedTuple):
+    steps: np.ndarray
+    """[steps, 1], True where a verdict is safe."""
+    limits: str
+    """Why not at all steps, or ""."""
+
+
+def is_deterministic(study: Study, one_step_error: np.ndarray) -> bool:
+    """Whether this squared error, reached by some predictor, leaves no room for noise in any dimension."""
+    room = np.minimum(NOISE_OF_SPREAD**2 * study.scale.variance, NOISE_OF_CHANGE**2 * study.one_step_change)
+    return bool((one_step_error <= room)[study.scale.live].all())
+
+
+def soundness(study: Study, gathered: Gathered, part: Slice) -> Soundness:
+    index = np.arange(study.schedule.horizon)[:, None]
+    if study.traits.stochastic and study.schedule.particles == 1:
+        return Soundness(index < 0, "One particle is a draw, not the forecast. Use particles=2 or more.")
+    if len(index) == 1:
+        return Soundness(index == 0, "")
+    ended = gathered.mean("ended", part).value
+    weighted = study.schedule.particles > 1 and study.traits.prior.terminated is not None
+    few_ended = ended <= (MOST_ENDED_WHEN_WEIGHTED if weighted else MOST_ENDED)
+    if (study.episodes.open_loop and (few_ended | np.isnan(ended)).all()) or _shown_deterministic(
+        study, gathered
+    ):
+        return Soundness(index >= 0, "")
+    if not study.episodes.open_loop:
+        return Soundness(
+            index == 0,
+            f"Only step {study.steps[0]} is judged: the recorded actions may have reacted to noise that came later, "
+            "which makes even an exact model look wrong. If they did not, mark the episodes open_loop=True.",
+        )
+    last = int(np.logical_and.accumulate(few_ended).sum())
+    return Soundness(
+        index < last,
+        f"Steps after {study.steps[last - 1]} are not judged: too many episodes have ended by then, and the "
+        "survivors make even an exact model look wrong.",
+    )
+
+
+def _shown_deterministic(study: Study, gathered: Gathered) -> bool:
+    error = study.one_step_floor
+    if "squared/model" in gathered.sums:
+        error = np.fmin(error, gathered.mean("squared/model", study.units.slices[0]).value[0])
+    return is_deterministic(study, error)

@@ -1,0 +1,71 @@
+"""All the checks, and running a choice of them on one study."""
+
+import difflib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from worldgauge.checks import (
+    actions,
+    calibration,
+    control,
+    divergence,
+    horizon,
+    latent,
+    prediction,
+    shift,
+    utility,
+)
+from worldgauge.checks.check import Check
+from worldgauge.checks.gathering import gather
+from worldgauge.checks.results import Outcome
+from worldgauge.checks.study import Study
+from worldgauge.errors import WorldgaugeError
+
+CHECKS = {
+    module.CHECK.name: module.CHECK
+    for module in (prediction, calibration, latent, actions, horizon, utility, shift, control)
+}
+CODES = [code.code for check in CHECKS.values() for code in check.codes]
+MEANINGS = {name: meaning for check in CHECKS.values() for name, meaning in check.meanings.items()}
+
+
+@dataclass
+class Results:
+    outcomes: dict[str, Outcome] = field(default_factory=dict)
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+def require_known(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
+    for name in names:
+        if name not in known:
+            close = "".join(
+                f" Did you mean {match!r}?" for match in difflib.get_close_matches(str(name), known, n=1)
+            )
+            raise WorldgaugeError(f"There is no {kind} {name!r}.{close} They are: {', '.join(known)}.")
+
+
+def choose(names: str | Sequence[str] | None) -> list[Check]:
+    """The checks of these names, in the report's order; all of them for None."""
+    names = list(CHECKS) if names is None else [names] if isinstance(names, str) else list(names)
+    require_known("check", names, list(CHECKS))
+    if not names:
+        raise WorldgaugeError(
+            f"checks= is empty. Leave it out to run them all, or name some: {', '.join(CHECKS)}."
+        )
+    return [check for name, check in CHECKS.items() if name in names]
+
+
+def run_checks(study: Study, checks: Sequence[Check]) -> Results:
+    results = Results(skipped={check.name: lack for check in checks if (lack := check.lacks(study))})
+    runnable = [check for check in checks if check.name not in results.skipped]
+    if not runnable:
+        return results
+    talliers = [tallier for check in runnable for tallier in check.talliers(study)]
+    gathered = gather(study, list(dict.fromkeys([divergence.Divergence, *talliers])))
+    results.outcomes = {check.name: check.conclude(study, gathered) for check in runnable}
+    # A model that returns NaN must never pass for one with no findings, whichever checks were chosen.
+    if "horizon" not in results.outcomes and (finding := divergence.not_finite(study, gathered)):
+        results.outcomes["horizon"] = Outcome(
+            findings=[finding], verdicts=[divergence.DIVERGES.verdict("found")]
+        )
+    return results

@@ -1,0 +1,1 @@
+"""Plan the work, run it, and assemble the report."""

@@ -1,0 +1,45 @@
+"""Checking what the user asked for, before any work is done."""
+
+import math
+import os
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from worldgauge.data.episodes import Episode, Episodes
+from worldgauge.errors import DataError, WorldgaugeError
+
+MOST_PARTICLES = 100_000
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
+        span = f"{least} or more" if most == math.inf else f"from {least} to {most:,}"
+        raise WorldgaugeError(f"{name} is {value!r}. Give a whole number, {span}.")
+    return int(value)
+
+
+def number(name: str, value: Any, *, zero: bool = False, most: float = math.inf) -> float:
+    """A finite number above zero, or also zero."""
+    if not isinstance(value, Real) or not (
+        math.isfinite(value) and 0 <= float(value) <= most and (value or zero)
+    ):
+        span = ("0 or more" if zero else "above 0") + ("" if most == math.inf else f" and at most {most:g}")
+        raise WorldgaugeError(f"{name} is {value!r}. Give a number that is {span}.")
+    return float(value)
+
+
+def as_episodes(name: str, data: Any) -> Episodes:
+    """From Episodes, a list of Episode, or a file."""
+    if isinstance(data, Episodes):
+        return data
+    if isinstance(data, str | os.PathLike):
+        from worldgauge.data.loading import load_episodes
+
+        return load_episodes(data)
+    if isinstance(data, Episode | list | tuple):
+        return Episodes([data] if isinstance(data, Episode) else data)
+    raise DataError(
+        f"{name} is a {type(data).__name__}. Give wg.Episodes, or the path of a file of episodes."
+    )

@@ -1,0 +1,55 @@
+"""Choosing where rollouts start and how they are batched, where the user has not."""
+
+import numpy as np
+
+from worldgauge.data.episodes import Episodes, fields_of
+from worldgauge.errors import DataError
+from worldgauge.rollout.blocks import Block
+from worldgauge.rollout.engine import Schedule
+from worldgauge.rollout.runner import Runner
+from worldgauge.rollout.traits import Traits, find_traits
+
+HORIZON = 25
+PARTICLES = 20
+"""With 19 or more, the ranks of the draws resolve the tails of a 90% interval."""
+MOST_ROLLOUTS = 25_000
+FEWEST_ROLLOUTS = 200
+ROLLOUT_ELEMENTS = 10_000_000
+"""Rollouts × the elements of an observation, which leaves frames far fewer rollouts than vectors."""
+BATCH_BYTES = 12 * 2**20
+MOST_BATCH_ROWS = 16_384
+TRIAL_EPISODES = 4
+
+
+def plan(
+    runner: Runner,
+    episodes: Episodes,
+    *,
+    horizon: int,
+    context: int,
+    stride: int | None,
+    particles: int | None,
+    batch: int | None,
+) -> tuple[Schedule, Traits]:
+    """All in the model's steps."""
+    lengths = episodes.lengths
+    if lengths.max() < context:
+        raise DataError(
+            f"context={context} needs an episode of at least {context} steps, and the longest has {lengths.max()}. "
+            "Lower the context, or give longer episodes."
+        )
+    longest = np.argsort(-lengths, kind="stable")[: min(TRIAL_EPISODES, batch or TRIAL_EPISODES)]
+    trial = Block(episodes, longest[lengths[longest] >= context])
+    traits = find_traits(runner, trial, context, horizon if runner.takes_clips else min(horizon, 8))
+    if not runner.takes_clips:  # a whole-clip model may take only the one length
+        horizon = min(horizon, int(lengths.max()) - context + 1)
+    particles = particles or (PARTICLES if traits.stochastic else 1)
+    batch = batch or int(np.clip(BATCH_BYTES // traits.row_bytes, 1, MOST_BATCH_ROWS))
+    return Schedule(horizon, context, stride or _stride(episodes), particles, max(batch, particles)), traits
+
+
+def _stride(episodes: Episodes) -> int:
+    """It depends on the data alone, so that two models are compared on the same rollouts."""
+    elements = sum(part[0].size for part in fields_of(episodes[0].obs).values())
+    wanted = np.clip(ROLLOUT_ELEMENTS // elements, FEWEST_ROLLOUTS, MOST_ROLLOUTS)
+    return int(-(-episodes.lengths.sum() // wanted))

@@ -1,0 +1,106 @@
+"""What a model must beat: doing something trivial, and simple dynamics fitted on other episodes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from worldgauge.models.layout import MOST_DIMENSIONS, Layout, Scale
+from worldgauge.models.ridge import RandomFeatures, cross_fit
+
+UNFITTED = ("persistence", "constant_velocity", "mean")
+MOST_ACTION_CLASSES = 64
+CURVED_FEATURES = 128
+
+
+def unfitted(
+    layout: Layout, scale: Scale, last: np.ndarray, velocity: np.ndarray, step: int
+) -> Iterator[np.ndarray]:
+    """The forecast of each baseline in `UNFITTED`, `step` steps after the flat observation `last`."""
+    yield last
+    yield last + step * velocity
+    yield scale.mean.astype(last.dtype)
+
+
+@dataclass(frozen=True)
+class Transitions:
+    """A sample of single steps, with flat observations. Those of one episode share a fold."""
+
+    obs: np.ndarray
+    action: np.ndarray
+    next_obs: np.ndarray
+    folds: np.ndarray
+    fold_count: int
+
+
+class ActionFeatures:
+    """Actions as numbers. Whole numbers that take few values also get a flag for each value."""
+
+    def __init__(self, specimen: np.ndarray) -> None:
+        flat = specimen.reshape(len(specimen), -1)
+        flags = [
+            (column, value)
+            for column, values in enumerate(map(np.unique, flat.T))
+            if 2 < len(values) <= MOST_ACTION_CLASSES and (values == np.round(values)).all()
+            for value in values
+        ]
+        self._columns = np.array([column for column, _ in flags], dtype=int)
+        self._values = np.array([value for _, value in flags])
+
+    def __call__(self, action: np.ndarray) -> np.ndarray:
+        flat = action.reshape(len(action), -1)
+        return np.hstack([flat, flat[:, self._columns] == self._values], dtype=np.float64)
+
+
+class FittedDynamics:
+    """The change in the observation, as a ridge regression on the observation and the action.
+
+    The elements of an image or a very long vector are too many to regress on each other. Each of them depends
+    on its own last value instead, and on everything else.
+
+    With `curved`, random features let it follow smooth nonlinear dynamics.
+    """
+
+    def __init__(self, layout: Layout, scale: Scale, sample: Transitions, curved: bool = False) -> None:
+        self._layout = layout
+        large = np.concatenate([np.full(field.size, field.size > MOST_DIMENSIONS) for field in layout.fields])
+        self._shared = np.flatnonzero(~large) if large.any() else slice(None)
+        self._actions = ActionFeatures(sample.action)
+        self._curves = None
+        self._range = None
+        features = self._features(sample.obs, sample.action)
+        if curved and not large.any():
+            self._curves = RandomFeatures(features, CURVED_FEATURES)
+            features = self._curves(features)
+            # Curves fitted inside the data say nothing outside it.
+            margin = np.where(np.isin(layout.first, layout.angles), np.inf, 0)
+            self._range = [
+                np.repeat(bound, layout.sizes) for bound in (scale.low - margin, scale.high + margin)
+            ]
+        change = layout.difference(sample.next_obs, sample.obs)
+        self._mean = scale.mean
+        self._pull = np.zeros((sample.fold_count, layout.size)) if large.any() else None
+        if self._pull is not None:
+            offset = (sample.obs - scale.mean) * large
+            members = sample.folds == np.arange(sample.fold_count)[:, None]
+            products, squares = (~members @ (offset * other) for other in (change, offset))
+            self._pull = np.clip(np.divide(products, squares, out=self._pull, where=squares > 0), -1, 0)
+            change = change - self._pull[sample.folds] * offset
+        self._fit = cross_fit(features, change, sample.folds, sample.fold_count)
+
+    def step(self, obs: np.ndarray, action: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        """The next flat observation, by the fit that never saw each row's fold."""
+        features = self._features(obs, action)
+        following = self._fit.predict(self._curves(features) if self._curves else features, folds)
+        following += obs
+        if self._pull is not None:
+            following += self._pull[folds] * (obs - self._mean)
+        following = self._layout.nearest(following, self._mean)
+        return np.clip(following, *self._range) if self._range else following
+
+    def _features(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
+        parts = [obs[:, self._shared], self._actions(action)]
+        if len(self._layout.angles):
+            angles = obs[:, self._layout.angles]
+            parts += [np.sin(angles), np.cos(angles)]
+        return np.hstack(parts)

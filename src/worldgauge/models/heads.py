@@ -1,0 +1,48 @@
+"""Reading a head without caring whether it is a point forecast or a distribution."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from worldgauge.distributions import Distribution, Point, concatenate
+from worldgauge.models.protocol import Head, Prediction
+
+
+def mean_of(head: Head) -> Any:
+    return head.mean if isinstance(head, Distribution) else head
+
+
+def distribution_of(head: Head) -> Distribution:
+    """A point forecast becomes a distribution with no spread."""
+    return head if isinstance(head, Distribution) else Point(head)
+
+
+def scalar_mean(head: Head) -> np.ndarray:
+    """[batch], for a head with one number a row, such as a reward."""
+    return mean_of(head).reshape(-1)
+
+
+def map_arrays(head: Head, function: Callable[[Any], Any]) -> Head:
+    """Apply `function` to a point forecast, or to each batched parameter of a distribution."""
+    return head.map(function) if isinstance(head, Distribution) else function(head)
+
+
+def take(prediction: Prediction, index: Any) -> Prediction:
+    """Index every head along its leading axes."""
+    return prediction.map(lambda head: map_arrays(head, lambda array: array[index]))
+
+
+def join(predictions: Sequence[Prediction]) -> Prediction:
+    """One batch from several that fill the same heads."""
+    if len(predictions) == 1:
+        return predictions[0]
+    return Prediction(
+        **{name: _join([getattr(p, name) for p in predictions]) for name, _ in predictions[0].heads()}
+    )
+
+
+def _join(heads: list[Head]) -> Head:
+    if isinstance(heads[0], dict):
+        return {key: _join([head[key] for head in heads]) for key in heads[0]}
+    return concatenate(heads) if isinstance(heads[0], Distribution) else np.concatenate(heads)

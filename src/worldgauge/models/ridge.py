@@ -1,0 +1,70 @@
+"""Ridge regression that is always used on other episodes than it was fitted on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+PENALTIES = (1e-10, 1e-7, 1e-5, 1e-3, 1e-2, 1e-1, 1.0, 100.0)
+"""For each row, on standardised features."""
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """One linear map for each fold, fitted on the rows of all the others."""
+
+    centre: np.ndarray
+    weights: np.ndarray
+    """[folds, features, targets]"""
+    offsets: np.ndarray
+    """[folds, targets]"""
+
+    def predict(self, features: np.ndarray, folds: np.ndarray) -> np.ndarray:
+        centred = features - self.centre
+        if self.weights.size <= 4096:  # cheaper to apply every map than to sort the rows
+            every = centred @ np.hstack(list(self.weights)) + self.offsets.ravel()
+            return every.reshape(len(folds), *self.offsets.shape)[np.arange(len(folds)), folds]
+        predicted = np.empty((len(features), self.weights.shape[-1]))
+        for fold, (weights, offset) in enumerate(zip(self.weights, self.offsets, strict=True)):
+            rows = np.flatnonzero(folds == fold)
+            predicted[rows] = centred[rows] @ weights + offset
+        return predicted
+
+
+def cross_fit(features: np.ndarray, targets: np.ndarray, folds: np.ndarray, fold_count: int) -> CrossFit:
+    """Fit [rows, features] to [rows, targets]. Each target gets the penalty that does best across the folds."""
+    centre, spread = features.mean(0, dtype=np.float64), features.std(0, dtype=np.float64)
+    spread = np.where(spread > 1e-7 * np.abs(centre), spread, np.inf)
+    design = np.hstack([(features - centre) / spread, np.ones((len(features), 1))])
+    target_centre = targets.mean(0, dtype=np.float64)
+    members = [folds == fold for fold in range(fold_count)]
+    grams = np.stack([(part := design[rows]).T @ part for rows in members])
+    moments = np.stack([design[rows].T @ (targets[rows] - target_centre) for rows in members])
+
+    values, vectors = np.linalg.eigh(grams.sum(0) - grams)
+    rotated = vectors.swapaxes(1, 2) @ (moments.sum(0) - moments)
+    best, least = np.zeros_like(moments), np.full(targets.shape[1], np.inf)
+    for penalty in PENALTIES:
+        weights = vectors @ (rotated / (np.maximum(values, 0) + penalty * len(features))[..., None])
+        held_out = (weights * (grams @ weights - 2 * moments)).sum((0, 1))
+        better = held_out < least
+        best[..., better], least[better] = weights[..., better], held_out[better]
+    return CrossFit(centre, best[:, :-1] / spread[:, None], best[:, -1] + target_centre)
+
+
+class RandomFeatures:
+    """A fixed random layer beside the inputs, so that a ridge can fit smooth curves."""
+
+    def __init__(self, specimen: np.ndarray, count: int) -> None:
+        rng = np.random.default_rng(0)
+        inputs = specimen.shape[1]
+        self._centre, spread = specimen.mean(0), specimen.std(0)
+        spread = np.where(spread > 0, spread, np.inf)
+        # A range of sharpness, from nearly linear to a bend within one deviation.
+        sharpness = np.geomspace(0.2, 1.5, count) / np.sqrt(max(inputs, 1))
+        self._weights = (rng.normal(size=(inputs, count)) * sharpness / spread[:, None]).astype(np.float32)
+        self._offsets = rng.uniform(-1.5, 1.5, count).astype(np.float32)
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        hidden = (inputs - self._centre).astype(np.float32) @ self._weights
+        hidden += self._offsets
+        return np.hstack([inputs, np.tanh(hidden, out=hidden)])

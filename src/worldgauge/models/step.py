@@ -1,0 +1,81 @@
+"""A world model from one function of the observation and the action."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device
+
+from worldgauge.arrays import is_tensor, to_numpy
+from worldgauge.distributions import Categorical, as_distribution
+from worldgauge.errors import ModelError
+from worldgauge.models.protocol import Head, Prediction, State
+
+
+def from_step(step: Callable[..., Any], sample: bool = True) -> "StepModel":
+    """Make a world model whose state is the last observation.
+
+    Args:
+        step: `step(obs, action)` on a batch gives the next observation as an array, a distribution, a dict of
+            those, or a `Prediction`. If it has a parameter named `rng`, it is given a seeded NumPy generator.
+            A `torch.nn.Module`, or a method of one, is given tensors.
+        sample: where it gives a distribution, feed back a draw (True) or the mean (False).
+    """
+    if not callable(step):
+        raise ModelError(f"from_step needs a function step(obs, action), and got a {type(step).__name__}.")
+    return StepModel(step, sample)
+
+
+class StepModel:
+    def __init__(self, step: Callable[..., Any], sample: bool) -> None:
+        self.__wrapped__ = step
+        self.sample = sample
+        self._takes_rng = _takes_rng(step)
+
+    def observe(
+        self, state: State, action: Any, obs: Any, rng: np.random.Generator
+    ) -> tuple[State, Prediction]:
+        return obs, Prediction()
+
+    def imagine(self, state: State, action: Any, rng: np.random.Generator) -> tuple[State, Prediction]:
+        result = (
+            self.__wrapped__(state, action, rng=rng) if self._takes_rng else self.__wrapped__(state, action)
+        )
+        prediction = result if isinstance(result, Prediction) else Prediction(obs=result)
+        head = prediction.obs
+        if head is None or isinstance(head, tuple) or isinstance(head, Mapping) != isinstance(state, Mapping):
+            raise ModelError(
+                f"step(obs, action) gave {type(head).__name__} for the next observation. Return what `obs` is "
+                "(an array, or a dict of them), a distribution, or wg.Prediction(obs=..., reward=...)."
+            )
+        if isinstance(head, Mapping):
+            # An entry that the model leaves out, such as a goal, stays as it was.
+            fed = {
+                key: self._feed(head[key], last, rng) if key in head else last for key, last in state.items()
+            }
+            return fed, prediction
+        return self._feed(head, state, rng), prediction
+
+    def _feed(self, head: Head, last: Any, rng: np.random.Generator) -> Any:
+        """The next input: of the same library, and floats of the same precision, as the last one."""
+        distribution = as_distribution(head)
+        if distribution is None:
+            value = head
+        elif isinstance(distribution, Categorical):
+            value = distribution.sample(rng) if self.sample else distribution.mode
+            if tuple(last.shape) == tuple(distribution.shape):
+                value = np.eye(distribution.shape[-1])[to_numpy(value)]
+        else:
+            value = distribution.sample(rng) if self.sample else distribution.mean
+        xp = array_namespace(last)
+        value = value if is_tensor(last) and is_tensor(value) else to_numpy(value)
+        dtype = last.dtype if xp.isdtype(last.dtype, "real floating") else None
+        return xp.asarray(value, dtype=dtype, device=device(last), copy=True)
+
+
+def _takes_rng(step: Callable[..., Any]) -> bool:
+    try:
+        return "rng" in inspect.signature(getattr(step, "forward", step)).parameters
+    except ValueError:  # compiled functions may have no signature
+        return False

@@ -1,0 +1,152 @@
+"""The result of an evaluation."""
+
+import difflib
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from worldgauge.checks.results import MODEL, Finding, Meaning, Series, Verdict
+from worldgauge.errors import WorldgaugeError
+from worldgauge.stats.estimate import Estimate
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+LABELS = ("name", "subject", "split", "task", "dimension", "condition")
+
+
+class MissingMeasure(WorldgaugeError, KeyError):
+    """A report was asked for a number that it does not hold."""
+
+    __str__ = WorldgaugeError.__str__
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """Measures, findings and verdicts, with all that is needed to run the evaluation again."""
+
+    name: str
+    """What the model is called."""
+    findings: list[Finding]
+    verdicts: list[Verdict]
+    """One for each finding code that was looked for: found, clear, undecided or withheld."""
+    skipped: dict[str, str]
+    """Each check that could not run, and what it lacked."""
+    notes: dict[str, list[str]]
+    """By check: facts that a reader should know, and that are no claim of a fault."""
+    series: list[Series]
+    meanings: dict[str, Meaning]
+    """For each measure, what it answers and what it cannot."""
+    settings: dict[str, Any]
+    data: dict[str, Any]
+    """Where the episodes came from, their size and their hash."""
+    run: dict[str, Any]
+    """Package versions, and the seconds spent in all and inside the model."""
+    exhibits: dict[str, Any] = field(default_factory=dict)
+
+    def measure(
+        self,
+        name: str,
+        step: int | None = None,
+        subject: str = MODEL,
+        *,
+        dimension: str | int | None = None,
+        split: str | None = None,
+        task: str | None = None,
+        condition: str | None = None,
+    ) -> Estimate:
+        """One number, with its 95% interval and the episodes behind it.
+
+        `step` may be left out where the measure has only one. `dimension` is a name, or a position among the
+        measure's dimensions.
+        """
+        series = self.curve(name, subject, dimension=dimension, split=split, task=task, condition=condition)
+        if step is None and len(series.steps) == 1:
+            return series.estimate(0)
+        if step not in series.steps:
+            first, last = series.steps[0], series.steps[-1]
+            has = (
+                "no step"
+                if first is None
+                else f"step {first}"
+                if first == last
+                else f"steps {first} to {last}"
+            )
+            raise MissingMeasure(f"{name} has {has} in this report, and you asked for step={step}.")
+        return series.estimate(series.steps.index(step))
+
+    def curve(
+        self,
+        name: str,
+        subject: str = MODEL,
+        *,
+        dimension: str | int | None = None,
+        split: str | None = None,
+        task: str | None = None,
+        condition: str | None = None,
+    ) -> Series:
+        """A measure at all its steps."""
+        if dimension is not None and not isinstance(dimension, str):
+            dimensions = list(
+                dict.fromkeys(s.dimension for s in self.series if s.name == name and s.dimension)
+            )
+            dimension = dimensions[dimension] if 0 <= dimension < len(dimensions) else str(dimension)
+        key = (name, subject, split, task, dimension, condition)
+        if key not in self._index:
+            raise self._missing(key)
+        return self._index[key]
+
+    def table(self) -> "pd.DataFrame":
+        """Every measure, one number a row. An empty split, task or dimension means all of them together."""
+        from worldgauge.report.table import tidy_table
+
+        return tidy_table(self.series)
+
+    def save(self, folder: str | Path) -> Path:
+        """Write report.json, report.html and measures.csv into a folder that holds no other run."""
+        from worldgauge.report.storage import save_report
+
+        return save_report(self, Path(folder))
+
+    def to_json(self) -> str:
+        from worldgauge.report.storage import to_json
+
+        return to_json(self)
+
+    def to_html(self) -> str:
+        """The report as one page that needs no network."""
+        from worldgauge.report.page import render_page
+
+        return render_page(self)
+
+    def __repr__(self) -> str:
+        from worldgauge.report.terminal import as_text
+
+        return as_text(self)
+
+    def _repr_html_(self) -> str:
+        from worldgauge.report.page import render_inline
+
+        return render_inline(self)
+
+    @cached_property
+    def _index(self) -> dict[tuple[str | None, ...], Series]:
+        return {tuple(getattr(series, label) for label in LABELS): series for series in self.series}
+
+    def _missing(self, key: tuple[str | None, ...]) -> MissingMeasure:
+        """Name the first label that matches nothing, and what would."""
+        matching = list(self._index)
+        for position, wanted in enumerate(key):
+            held = list(dict.fromkeys(other[position] for other in matching))
+            matching = [other for other in matching if other[position] == wanted]
+            if not matching:
+                break
+        if position:
+            listed = ", ".join(map(repr, held[:12])) + (", ..." if len(held) > 12 else "")
+            return MissingMeasure(f"{key[0]} has no {LABELS[position]}={wanted!r} here. It has {listed}.")
+        close = difflib.get_close_matches(str(wanted), map(str, held), n=4, cutoff=0.5) or map(str, held)
+        skipped = "".join(
+            f" The {check} check was skipped: {reason}" for check, reason in self.skipped.items()
+        )
+        return MissingMeasure(f"This report has no measure {wanted!r}. It has {', '.join(close)}.{skipped}")

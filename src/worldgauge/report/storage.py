@@ -1,0 +1,138 @@
+"""A report on disk: strict, versioned JSON, with the page and the table beside it."""
+
+import json
+import math
+import os
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+from worldgauge.checks.results import Evidence, Finding, Meaning, Series, Verdict
+from worldgauge.errors import DataError, WorldgaugeError
+from worldgauge.files import atomic_write
+from worldgauge.report.report import Report
+from worldgauge.report.table import to_csv
+from worldgauge.stats.estimate import Estimate
+
+FORMAT = 1
+JSON, PAGE, TABLE = "report.json", "report.html", "measures.csv"
+_TEXT_IN_EXHIBITS = ("dimensions", "label", "labels")
+"""The keys under which an exhibit may hold users' text, which is never read as a number."""
+
+
+def to_json(report: Report) -> str:
+    """Strict JSON has no NaN or infinity: they are stored as null, "Infinity" and "-Infinity"."""
+    return json.dumps({"format": FORMAT, **_plain(report)}, allow_nan=False, separators=(",", ":"))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None if math.isnan(value) else json.dumps(value)
+    if isinstance(value, Estimate | Meaning):
+        return _plain(value._asdict())
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if is_dataclass(value):
+        return {field.name: _plain(getattr(value, field.name)) for field in fields(value)}
+    return value
+
+
+def require_free(folder: Path) -> None:
+    """Refuse, before the work is done, a folder that cannot take a new report."""
+    if taken := [name for name in (JSON, PAGE, TABLE) if (folder / name).exists()]:
+        raise WorldgaugeError(
+            f"{folder} already holds a run ({taken[0]}). Choose another folder, or remove that one."
+        )
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        fault = "is read-only" if nearest.is_dir() else "is a file"
+        raise WorldgaugeError(
+            f"A report cannot be saved in {folder}: {nearest} {fault}. Choose another folder."
+        )
+
+
+def save_report(report: Report, folder: Path) -> Path:
+    require_free(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    # The JSON goes first: it alone holds everything, and creating it claims the folder.
+    for name, render in (
+        (JSON, report.to_json),
+        (TABLE, lambda: to_csv(report.series)),
+        (PAGE, report.to_html),
+    ):
+        content = render().encode(errors="backslashreplace")
+        try:
+            with atomic_write(folder / name, overwrite=False) as file:
+                file.write(content)
+        except FileExistsError:
+            raise WorldgaugeError(
+                f"Another run has just saved itself in {folder}. Choose another folder."
+            ) from None
+    return folder
+
+
+def load_report(path: str | os.PathLike[str]) -> Report:
+    """Open a saved report, given its folder or its report.json."""
+    file = Path(path) / JSON if Path(path).is_dir() else Path(path)
+    try:
+        stored = json.loads(file.read_bytes())
+    except OSError as error:
+        raise DataError(
+            f"{file} cannot be read: {error.strerror}. Give the folder that a report was saved in."
+        ) from None
+    except (ValueError, RecursionError) as error:
+        raise DataError(
+            f"{file} is cut off or is not JSON ({error}). Copy it again, or run the evaluation again."
+        ) from None
+    version = stored.get("format") if isinstance(stored, dict) else None
+    if not isinstance(version, int):
+        raise DataError(f"{file} is not a worldgauge report: it has no format number. Give a saved {JSON}.")
+    if version > FORMAT:
+        raise DataError(
+            f"{file} has format {version}, and this worldgauge reads up to {FORMAT}. Upgrade worldgauge."
+        )
+    try:
+        return _from_stored(stored)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise DataError(
+            f"{file} is damaged ({type(error).__name__}: {error}). Run the evaluation again."
+        ) from None
+
+
+def _from_stored(stored: dict[str, Any]) -> Report:
+    return Report(
+        **{name: stored[name] for name in ("name", "skipped", "notes", "settings", "data", "run")},
+        findings=[_finding(finding) for finding in stored["findings"]],
+        verdicts=[Verdict(**verdict) for verdict in stored["verdicts"]],
+        series=[_series(series) for series in stored["series"]],
+        meanings={name: Meaning(**meaning) for name, meaning in stored["meanings"].items()},
+        exhibits=_exhibit(stored["exhibits"]),
+    )
+
+
+def _number(stored: float | str | None) -> float:
+    return math.nan if stored is None else float(stored)
+
+
+def _series(stored: dict[str, Any]) -> Series:
+    numbers = {name: tuple(map(_number, stored[name])) for name in ("value", "low", "high")}
+    return Series(**stored | numbers | {"steps": tuple(stored["steps"]), "n": tuple(stored["n"])})
+
+
+def _finding(stored: dict[str, Any]) -> Finding:
+    evidence = tuple(Evidence(item["label"], _estimate(item["estimate"])) for item in stored["evidence"])
+    return Finding(**stored | {"evidence": evidence})
+
+
+def _estimate(stored: dict[str, Any]) -> Estimate:
+    return Estimate(_number(stored["value"]), _number(stored["low"]), _number(stored["high"]), stored["n"])
+
+
+def _exhibit(stored: Any) -> Any:
+    if isinstance(stored, dict):
+        return {key: item if key in _TEXT_IN_EXHIBITS else _exhibit(item) for key, item in stored.items()}
+    if isinstance(stored, list):
+        return [_exhibit(item) for item in stored]
+    return _number(stored) if stored in (None, "Infinity", "-Infinity") else stored

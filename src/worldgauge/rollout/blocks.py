@@ -1,0 +1,57 @@
+"""A block of episodes laid end to end, so that any batch of steps is one gather."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from worldgauge.data.episodes import Episode, Observations, fields_of
+
+
+class Block:
+    """Row `first[e] + t` holds episode e's `obs[t]`, and the action and reward that follow it.
+
+    An episode's last row has no action of its own and repeats the one before.
+    """
+
+    def __init__(self, episodes: Sequence[Episode], indices: np.ndarray) -> None:
+        self.indices = indices
+        """Where each of these episodes stands in the data set."""
+        self.episodes = [episodes[int(index)] for index in indices]
+        self.lengths = np.array([len(episode) for episode in self.episodes])
+        self.first = np.cumsum(self.lengths + 1) - (self.lengths + 1)
+        self.terminated = np.array(
+            [np.nan if e.terminated is None else e.terminated for e in self.episodes], float
+        )
+        """1, 0, or NaN where the recording does not say."""
+        self._obs = {
+            key: np.concatenate([fields_of(episode.obs)[key] for episode in self.episodes])
+            for key in fields_of(self.episodes[0].obs)
+        }
+        self.action = np.concatenate([part for e in self.episodes for part in (e.action, e.action[-1:])])
+        self.reward = self._per_transition("reward")
+        self.policy = self._per_transition("policy")
+        states = [episode.state for episode in self.episodes if episode.state is not None]
+        self.state = np.concatenate(states) if len(states) == len(indices) else None
+
+    def obs(self, rows: np.ndarray | slice) -> Observations:
+        return (
+            self._obs[""][rows] if "" in self._obs else {key: part[rows] for key, part in self._obs.items()}
+        )
+
+    def _per_transition(self, name: str) -> np.ndarray | None:
+        arrays = [getattr(episode, name) for episode in self.episodes]
+        if any(array is None for array in arrays):
+            return None
+        return np.concatenate([part for array in arrays for part in (array, array[-1:])])
+
+
+def plan_blocks(lengths: np.ndarray, most_episodes: int, most_steps: int) -> list[np.ndarray]:
+    """Group episodes of similar length, longest first, so that a block's filtering pass stays a full batch."""
+    order = np.argsort(-lengths, kind="stable")
+    blocks, start = [], 0
+    while start < len(order):
+        steps = np.cumsum(lengths[order[start : start + most_episodes]] + 1)
+        count = max(1, int(np.searchsorted(steps, most_steps, side="right")))
+        blocks.append(order[start : start + count])
+        start += count
+    return blocks

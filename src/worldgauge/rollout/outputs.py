@@ -1,0 +1,100 @@
+"""What a model returned: checked right after the call, and copied to NumPy."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from worldgauge.arrays import is_jax, to_numpy
+from worldgauge.data.episodes import fields_of
+from worldgauge.distributions import Categorical, Distribution, as_distribution
+from worldgauge.errors import ModelError
+from worldgauge.models.heads import map_arrays, mean_of
+from worldgauge.models.protocol import Head, Prediction
+
+SCALAR_HEADS = ("reward", "terminated", "value", "q")
+
+
+def split_result(result: Any, method: str) -> tuple[Any, Prediction]:
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Prediction)):
+        parts = result if isinstance(result, tuple) else (result,)
+        received = ", ".join(type(part).__name__ for part in parts)
+        raise ModelError(
+            f"{method} returned ({received}). It must return a pair: the state, and a wg.Prediction."
+        )
+    return result
+
+
+class HostCopier:
+    """Copies heads, since a model may write into the same arrays on its next call."""
+
+    def __init__(self) -> None:
+        self.saw_jax = False
+
+    def copy(self, prediction: Prediction, method: str) -> Prediction:
+        return Prediction(**{name: self._head(head, name, method) for name, head in prediction.heads()})
+
+    def _head(self, head: Head, name: str, method: str) -> Head:
+        if isinstance(head, Mapping) and name == "obs":
+            return {
+                key: self._head(part, f"obs[{key!r}]", method)
+                for key, part in head.items()
+                if part is not None
+            }
+        distribution = as_distribution(head)
+        if distribution is None and not hasattr(head, "shape"):
+            raise ModelError(
+                f"From {method}, the {name} head is a {type(head).__name__}. A head is an array with a leading "
+                "batch axis, a distribution, or None."
+            )
+        return map_arrays(head if distribution is None else distribution, self._array)
+
+    def _array(self, array: Any) -> np.ndarray:
+        self.saw_jax = self.saw_jax or is_jax(array)
+        return np.array(to_numpy(array))
+
+
+def check_heads(
+    prediction: Prediction, batch: int, obs_shapes: dict[str, tuple[int, ...]], method: str
+) -> None:
+    for name, head in prediction.heads():
+        if name == "obs":
+            _check_obs(head, batch, obs_shapes, method)
+            continue
+        shape = tuple(head.shape)
+        if name in SCALAR_HEADS and shape not in ((batch,), (batch, 1)):
+            raise ModelError(
+                f"From {method}, the {name} head has shape {shape}. It must be ({batch},): one number for each "
+                "row of the batch. Wrap logits over bins in wg.TwoHot."
+            )
+        if shape[:1] != (batch,):
+            raise ModelError(
+                f"From {method}, the {name} head has shape {shape} for a batch of {batch}. Put the batch axis first."
+            )
+    if prediction.terminated is not None:
+        probability = mean_of(prediction.terminated)
+        if (probability < 0).any() or (probability > 1).any():
+            raise ModelError(
+                f"From {method}, the terminated head holds values outside 0 to 1. Give probabilities, or "
+                "wg.Bernoulli(logits=...)."
+            )
+
+
+def _check_obs(head: Head, batch: int, obs_shapes: dict[str, tuple[int, ...]], method: str) -> None:
+    parts = fields_of(head)
+    if not parts or not parts.keys() <= obs_shapes.keys():
+        given, wanted = (
+            "one array" if "" in keys else f"a dict with the keys {sorted(keys)}"
+            for keys in (parts, obs_shapes)
+        )
+        raise ModelError(
+            f"From {method}, the obs head is {given}, but an observation is {wanted}. Make them alike."
+        )
+    for key, part in parts.items():
+        shape, wanted_shape = tuple(part.shape), (batch, *obs_shapes[key])
+        if shape != wanted_shape and not (isinstance(part, Categorical) and shape[:-1] == wanted_shape):
+            kind = "distribution" if isinstance(part, Distribution) else "array"
+            raise ModelError(
+                f"From {method}, the obs{f'[{key!r}]' if key else ''} {kind} has shape {shape}, but a batch of "
+                f"observations has shape {wanted_shape}. Predict the observation in the data's own layout."
+            )

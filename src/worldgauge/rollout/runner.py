@@ -1,0 +1,181 @@
+"""Every call of a model goes through a Runner: NumPy in, checked NumPy out."""
+
+import time
+import traceback
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from worldgauge.arrays import is_jax
+from worldgauge.data.episodes import Observations, fields_of
+from worldgauge.errors import ModelError
+from worldgauge.models import heads
+from worldgauge.models.protocol import Prediction, State
+from worldgauge.rollout import jax_support, outputs, states, torch_support
+
+_PACKAGE = str(Path(__file__).parent.parent)
+
+
+class Runner:
+    """Calls a model, inside `with runner.running():`.
+
+    A state is used up by the call that it is passed to, since the model may write into it. `select` makes a
+    copy to keep. Observations and actions are never touched, and predictions come back as NumPy.
+    """
+
+    def __init__(self, model: Any) -> None:
+        _check_methods(model)
+        self.model = model
+        self.can_step = hasattr(model, "imagine")
+        self.takes_clips = hasattr(model, "rollout")
+        self.seconds = 0.0
+        """The time spent inside the model."""
+        self.place = ""
+        """What is being run, for the message if the model fails."""
+        self._selects = hasattr(model, "select")
+        self._convert = torch_support.input_converter(model)
+        self._copier = outputs.HostCopier()
+        self._obs_shapes: dict[str, tuple[int, ...]] = {}
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        # Overflow is counted as divergence, so NumPy need not warn of it.
+        with torch_support.borrowed(self.model), np.errstate(all="ignore"):
+            yield
+
+    def seeded(self, *entropy: int) -> np.random.Generator:
+        """A generator for the model's calls. PyTorch's is seeded alike, so equal entropy gives equal draws."""
+        sequence = np.random.SeedSequence(entropy)
+        torch_support.seed(int(sequence.generate_state(1)[0]))
+        return np.random.default_rng(sequence)
+
+    def observe(
+        self, state: State, action: np.ndarray | None, obs: Observations, rng: np.random.Generator
+    ) -> tuple[State, Prediction]:
+        self._obs_shapes = {key: part.shape[1:] for key, part in fields_of(obs).items()}
+        batch = len(next(iter(fields_of(obs).values())))
+        return self._step("observe", batch, state, (action, obs), rng)
+
+    def imagine(self, state: State, action: np.ndarray, rng: np.random.Generator) -> tuple[State, Prediction]:
+        return self._step("imagine", len(action), state, (action,), rng)
+
+    def unroll(
+        self, state: State, actions: np.ndarray, rng: np.random.Generator, lengths: np.ndarray | None = None
+    ) -> Iterator[Prediction]:
+        """The prediction at each step of `actions`, [batch, steps, ...].
+
+        With `lengths`, step k holds only the rows whose length is over k, in their order.
+        """
+        lengths = np.full(len(actions), actions.shape[1]) if lengths is None else lengths
+        clip = self._clip(state, actions, rng) if self.takes_clips else None
+        rows = np.arange(len(actions))
+        for step in range(lengths.max()):
+            running = np.flatnonzero(lengths[rows] > step)
+            if clip is None and len(running) < len(rows):
+                state = self.select(state, running)
+            rows = rows[running]
+            if clip is None:
+                state, prediction = self.imagine(state, actions[rows, step], rng)
+            else:
+                prediction = heads.take(clip, (rows, step))
+                self._checked(
+                    outputs.check_heads, prediction, len(rows), self._obs_shapes, "a step of rollout"
+                )
+            yield prediction
+
+    def select(self, state: State, rows: np.ndarray) -> State:
+        """A copy of these rows of a state. They may repeat."""
+        return self._call("select", state, rows) if self._selects else states.select(state, rows)
+
+    def join(self, parts: Sequence[State]) -> State:
+        """One batch from states of equal `signature`."""
+        return parts[0] if len(parts) == 1 else states.join(parts)
+
+    def signature(self, state: State) -> Hashable:
+        """Equal for states that can share a batch. Those of a model that selects its own rows never can."""
+        return object() if self._selects else states.signature(state)
+
+    def _step(
+        self, method: str, batch: int, state: State, inputs: tuple[Any, ...], rng: np.random.Generator
+    ) -> tuple[State, Prediction]:
+        result, padded = self._padded_call(method, batch, state, inputs, rng)
+        state, prediction = self._checked(outputs.split_result, result, method)
+        prediction = self._checked(self._copier.copy, prediction, method)
+        self._checked(outputs.check_heads, prediction, padded or batch, self._obs_shapes, method)
+        if not self._selects:
+            self._checked(states.check_rows, state, padded or batch, method)
+            self._copier.saw_jax |= any(map(is_jax, states.flatten(state)[0]))
+        if padded:
+            rows = np.arange(batch)
+            return states.select(jax_support.to_host(state), rows), heads.take(prediction, rows)
+        return state, prediction
+
+    def _clip(self, state: State, actions: np.ndarray, rng: np.random.Generator) -> Prediction:
+        result, padded = self._padded_call("rollout", len(actions), state, (actions,), rng)
+        if not isinstance(result, Prediction):
+            _, result = self._checked(outputs.split_result, result, "rollout")
+        clip = self._checked(self._copier.copy, result, "rollout")
+        wanted = (padded or len(actions), actions.shape[1])
+        for name, head in clip.heads():
+            for part in fields_of(head).values():
+                if tuple(part.shape[:2]) != wanted:
+                    raise ModelError(
+                        f"From rollout, the {name} head has shape {tuple(part.shape)}. It must start with "
+                        f"{wanted}: the batch, then one step for each action."
+                    )
+        return clip
+
+    def _padded_call(
+        self, method: str, batch: int, state: State, inputs: tuple[Any, ...], rng: np.random.Generator
+    ) -> tuple[Any, int]:
+        """The model's result, and the size that the batch was padded to (0 where it was not)."""
+        if not self._copier.saw_jax or self._selects:
+            inputs = states.map_rows(lambda array: self._convert(np.array(array, order="C")), inputs)
+            return self._call(method, state, *inputs, rng), 0
+        rows = jax_support.padded_rows(batch)
+        state = jax_support.to_device(states.select(jax_support.to_host(state), rows))
+        return self._call(method, state, *states.select(inputs, rows), rng), len(rows)
+
+    def _call(self, method: str, *arguments: Any) -> Any:
+        started = time.perf_counter()
+        try:
+            return getattr(self.model, method)(*arguments)
+        except ModelError as error:
+            raise self._located(str(error)) from error
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            theirs = next((frame for frame in frames if not frame.filename.startswith(_PACKAGE)), None)
+            line = f" at {theirs.filename}, line {theirs.lineno}" if theirs else ""
+            raise self._located(
+                f"The model's {method} raised {type(error).__name__}{line}: {error}"
+            ) from error
+        finally:
+            self.seconds += time.perf_counter() - started
+
+    def _checked(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        try:
+            return function(*arguments)
+        except ModelError as error:
+            raise self._located(str(error)) from None
+
+    def _located(self, message: str) -> ModelError:
+        return ModelError(f"{message}\nThis was {self.place}." if self.place else message)
+
+
+def _check_methods(model: Any) -> None:
+    if isinstance(model, type):
+        raise ModelError(f"The model is the class {model.__name__}. Give an instance: {model.__name__}(...).")
+    missing = [] if hasattr(model, "observe") else ["observe"]
+    missing += [] if hasattr(model, "imagine") or hasattr(model, "rollout") else ["imagine"]
+    if missing:
+        remedy = (
+            "If it is a function of (obs, action), wrap it in wg.from_step."
+            if callable(model)
+            else "A model has observe(state, action, obs, rng) and imagine(state, action, rng)."
+        )
+        raise ModelError(
+            f"The model, a {type(model).__name__}, has no {' or '.join(missing)} method. {remedy}"
+        )

@@ -1,0 +1,72 @@
+"""What a PyTorch model needs around its calls. Nothing here imports PyTorch unless the user already has."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+
+def _layers(model: Any) -> Iterator[Any]:
+    """The model, and what each of our wrappers around it holds."""
+    while model is not None:
+        yield model
+        model = getattr(model, "__self__", None) or getattr(model, "__wrapped__", None)
+
+
+def input_converter(model: Any) -> Callable[[np.ndarray], Any]:
+    """Gives a module its inputs as tensors on its device, floats in its own precision. Others get NumPy."""
+    torch = sys.modules.get("torch")
+    module = torch and next((layer for layer in _layers(model) if isinstance(layer, torch.nn.Module)), None)
+    if torch is None or module is None:
+        return lambda array: array
+    tensors = list(chain(module.parameters(), module.buffers()))
+    device = tensors[0].device if tensors else None
+    floats = next((tensor.dtype for tensor in tensors if tensor.is_floating_point()), None)
+
+    def convert(array: np.ndarray) -> Any:
+        tensor = torch.from_numpy(array)
+        return tensor.to(device=device, dtype=floats if tensor.is_floating_point() else None)
+
+    return convert
+
+
+@contextmanager
+def borrowed(model: Any) -> Iterator[None]:
+    """Run in eval mode without gradients, then leave the modules and the generators as they were found."""
+    torch = sys.modules.get("torch")
+    if torch is None:
+        yield
+        return
+    # An adapter that is not a module itself usually holds one.
+    held = (part for layer in _layers(model) for part in (layer, *getattr(layer, "__dict__", {}).values()))
+    roots = [part for part in held if isinstance(part, torch.nn.Module)]
+    modes = [(module, module.training) for root in roots for module in root.modules()]
+    distribution = torch.distributions.Distribution
+    validated = distribution._validate_args
+    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
+    try:
+        for root in roots:
+            root.eval()
+        # Validation raises on NaN, and a rollout that diverges must be counted instead.
+        distribution.set_default_validate_args(False)
+        with torch.no_grad(), torch.random.fork_rng(devices):
+            yield
+    finally:
+        distribution.set_default_validate_args(validated)
+        for module, training in modes:
+            module.training = training
+
+
+def seed(value: int) -> None:
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(value)
+        if torch.cuda.is_initialized():
+            torch.cuda.manual_seed_all(value)
+
+
+def generator_state() -> bytes:
+    torch = sys.modules.get("torch")
+    return torch.get_rng_state().numpy().tobytes() if torch else b""

@@ -1,0 +1,163 @@
+"""Means over rollouts whose uncertainty comes from whole episodes, and arithmetic that keeps it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from worldgauge.stats.estimate import Estimate
+
+
+class Intervals(NamedTuple):
+    """Estimates of one shape, as arrays."""
+
+    value: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
+    n: np.ndarray
+
+    def through(self, increasing: Callable[[np.ndarray], np.ndarray]) -> "Intervals":
+        """The same estimates on another scale."""
+        return Intervals(increasing(self.value), increasing(self.low), increasing(self.high), self.n)
+
+    def at(self, *index: int) -> Estimate:
+        value, low, high, n = (part[index] for part in self)
+        return Estimate(float(value), float(low), float(high), int(n))
+
+
+@dataclass(frozen=True)
+class Statistic:
+    """An array of values, with how far each unit of evidence pulls each of them.
+
+    Arithmetic follows the delta method, so the difference of two statistics of the same units is a paired one.
+    """
+
+    value: np.ndarray
+    influence: np.ndarray
+    """[units, *value.shape]. Its sum of squares over the units is the squared standard error."""
+    units: np.ndarray
+    """The effective number of units: fewer than there are where a few hold most of the rollouts."""
+    n: np.ndarray
+    """The episodes behind each value."""
+
+    __array_ufunc__ = None  # `array * statistic` must reach __rmul__
+
+    @classmethod
+    def mean_of(
+        cls, totals: np.ndarray, counts: np.ndarray, episodes: np.ndarray | None = None
+    ) -> "Statistic":
+        """The mean over all rollouts, from each unit's sum and count. Axis 0 runs over the units.
+
+        `episodes` says how many episodes each unit pools, where that is not one.
+        """
+        counts = np.broadcast_to(counts, totals.shape)
+        count = counts.sum(0)
+        with np.errstate(all="ignore"):
+            value = totals.sum(0) / count
+            # A long episode drags the mean towards itself, which hides part of its residual.
+            influence = (totals - value * counts) / np.sqrt(count * (count - counts))
+            units = count**2 / (counts**2).sum(0)
+        n = np.broadcast_to(counts > 0 if episodes is None else episodes, totals.shape).sum(0)
+        return cls(value, np.where((counts > 0).sum(0) > 1, influence, np.nan), units, n)
+
+    @classmethod
+    def least(cls, candidates: "Sequence[Statistic]") -> "Statistic":
+        """In each place, the candidate with the lowest value. One that is not a number never wins."""
+        values = np.array([candidate.value for candidate in candidates])
+        winner = np.where(np.isnan(values), np.inf, values).argmin(0)
+        influence = np.choose(winner, [candidate.influence for candidate in candidates])
+        return cls(np.choose(winner, values), influence, candidates[0].units, candidates[0].n)
+
+    @property
+    def error(self) -> np.ndarray:
+        """The standard error."""
+        with np.errstate(all="ignore"):
+            return np.sqrt((self.influence**2).sum(0))
+
+    def quantile(self, tail: float) -> np.ndarray:
+        """Student's quantile with `tail` above it."""
+        distinct, position = np.unique(
+            self.units, return_inverse=True
+        )  # the function is slow, and they are few
+        return -special.stdtrit(np.maximum(distinct - 1, 1), tail)[position].reshape(self.units.shape)
+
+    def bounds(self, tail: float, least_error: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """A lower and an upper confidence bound, each wrong with probability `tail`.
+
+        Student's bounds, pushed out on the side of the skew by Hall's (1992) transformation of the
+        studentised mean. Errors are skewed, and plain Student bounds then cover too little.
+        """
+        error = self.error
+        with np.errstate(all="ignore"):
+            quantile = self.quantile(tail)
+            scaled = self.influence / error
+            error = np.maximum(error, least_error)
+            skew = (scaled * scaled * scaled).sum(0) * self.units / np.maximum(self.units - 2, 1)
+            size = np.where(np.abs(skew) > 1e-6, np.abs(skew), 1e-6)
+            far = np.maximum(quantile, 3 / size * (1 - np.cbrt(1 - size * (quantile + size / 6))))
+            return (
+                self.value - error * np.where(skew < 0, far, quantile),
+                self.value + error * np.where(skew > 0, far, quantile),
+            )
+
+    def intervals(self, lowest: float = -np.inf, highest: float = np.inf) -> Intervals:
+        """95% intervals, kept inside the range that the quantity can take."""
+        estimates = Intervals(self.value, *self.bounds(0.025), self.n)
+        return estimates.through(lambda values: np.clip(values, lowest, highest))
+
+    def shares(self) -> Intervals:
+        """95% intervals for shares. None in n episodes does not show that it never happens."""
+        value, low, high, n = self.intervals(0, 1)
+        unseen = np.where(n > 1, 1 - 0.025 ** (1 / np.maximum(n, 1)), np.nan)
+        return Intervals(value, np.where(value == 1, 1 - unseen, low), np.where(value == 0, unseen, high), n)
+
+    def __getitem__(self, index: Any) -> "Statistic":
+        index = index if isinstance(index, tuple) else (index,)
+        return Statistic(self.value[index], self.influence[:, *index], self.units[index], self.n[index])
+
+    def weighted(self, weights: np.ndarray) -> "Statistic":
+        """The weighted sum over the last axis, kept as an axis of one. A zero weight leaves its entry out."""
+        used = np.flatnonzero(weights)
+        with np.errstate(all="ignore"):
+            return Statistic(
+                (self.value[..., used] @ weights[used])[..., None],
+                (self.influence[..., used] @ weights[used])[..., None],
+                self.units[..., :1],
+                self.n[..., :1],
+            )
+
+    def _combined(
+        self, other: "Statistic | Any", rule: Callable[..., tuple[np.ndarray, np.ndarray]]
+    ) -> "Statistic":
+        if isinstance(other, Statistic):
+            operand, units, n = (other.value, other.influence), other.units, other.n
+        else:
+            operand, units, n = (np.asarray(other), np.zeros(())), self.units, self.n
+        with np.errstate(all="ignore"):
+            value, influence = rule(self.value, self.influence, *operand)
+        units, n = np.minimum(self.units, units), np.minimum(self.n, n)
+        return Statistic(
+            value, influence, np.broadcast_to(units, value.shape), np.broadcast_to(n, value.shape)
+        )
+
+    def __add__(self, other: "Statistic | Any") -> "Statistic":
+        return self._combined(other, lambda a, da, b, db: (a + b, da + db))
+
+    def __sub__(self, other: "Statistic | Any") -> "Statistic":
+        return self._combined(other, lambda a, da, b, db: (a - b, da - db))
+
+    def __rsub__(self, other: Any) -> "Statistic":
+        return self._combined(other, lambda a, da, b, db: (b - a, db - da))
+
+    def __mul__(self, other: "Statistic | Any") -> "Statistic":
+        return self._combined(other, lambda a, da, b, db: (a * b, da * b + a * db))
+
+    def __truediv__(self, other: "Statistic | Any") -> "Statistic":
+        return self._combined(other, lambda a, da, b, db: (a / b, (da - a / b * db) / b))
+
+    def __abs__(self) -> "Statistic":
+        return self * np.where(self.value < 0, -1.0, 1.0)
+
+    __rmul__ = __mul__

@@ -1,0 +1,82 @@
+"""Named sums by unit of evidence, step and column: all that is kept of a block of rollouts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from worldgauge.stats.statistic import Statistic
+
+
+class Rows:
+    """The unit that each row of a batch belongs to. Rows of one unit stand together."""
+
+    def __init__(self, unit: np.ndarray) -> None:
+        self.first = np.flatnonzero(np.diff(unit, prepend=-1))
+        self.unit = unit[self.first]
+        self.count = np.diff(self.first, append=len(unit))
+
+    def total(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.first, axis=0, dtype=np.float64)
+
+
+@dataclass
+class Tally:
+    total: np.ndarray
+    """[units, steps, columns]"""
+    count: np.ndarray
+    """[units, steps, 1]: the rows behind each total."""
+    episodes: np.ndarray | None = None
+    """Like `count`, where a unit may pool several episodes."""
+
+
+class Sums:
+    """Tallies by name. Within a block a unit is an episode; `absorb` pools them into a bounded number."""
+
+    def __init__(self, units: int, steps: int) -> None:
+        self.units, self.steps = units, steps
+        self.tallies: dict[str, Tally] = {}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self.tallies
+
+    def add(self, name: str, rows: Rows, values: np.ndarray, step: int | None = None) -> None:
+        """Add values, [rows] or [rows, columns], at a step counted from 0. A measure with no step has None."""
+        self.add_totals(name, rows, rows.total(values), step)
+
+    def add_totals(self, name: str, rows: Rows, totals: np.ndarray, step: int | None = None) -> None:
+        """As `add`, for values already summed by unit."""
+        totals = totals.reshape(len(totals), -1)
+        tally = self._tally(name, 1 if step is None else self.steps, totals.shape[1])
+        tally.total[rows.unit, step or 0] += totals
+        tally.count[rows.unit, step or 0, 0] += rows.count
+
+    def add_steps(self, name: str, rows: Rows, values: np.ndarray, counted: np.ndarray) -> None:
+        """Add values at every step where `counted`, [rows, steps], holds. They broadcast to that shape."""
+        tally = self._tally(name, self.steps, 1)
+        tally.total[rows.unit, :, 0] += rows.total(np.where(counted, values, 0))
+        tally.count[rows.unit, :, 0] += rows.total(counted)
+
+    def absorb(self, block: "Sums", unit: np.ndarray) -> None:
+        """Take in a block's sums. `unit` says where each of its episodes goes."""
+        order = np.argsort(unit, kind="stable")
+        rows = Rows(unit[order])
+        for name, part in block.tallies.items():
+            tally = self._tally(name, *part.total.shape[1:])
+            if tally.episodes is None:
+                tally.episodes = np.zeros_like(tally.count)
+            tally.total[rows.unit] += rows.total(part.total[order])
+            tally.count[rows.unit] += rows.total(part.count[order])
+            tally.episodes[rows.unit] += rows.total(part.count[order] > 0)
+
+    def mean(self, name: str, units: np.ndarray | slice = slice(None)) -> Statistic:
+        """The mean over the rollouts of these units, [steps, columns]."""
+        tally = self.tallies[name]
+        episodes = None if tally.episodes is None else tally.episodes[units]
+        return Statistic.mean_of(tally.total[units], tally.count[units], episodes)
+
+    def _tally(self, name: str, steps: int, columns: int) -> Tally:
+        if name not in self.tallies:
+            self.tallies[name] = Tally(
+                np.zeros((self.units, steps, columns)), np.zeros((self.units, steps, 1))
+            )
+        return self.tallies[name]
