@@ -27,7 +27,7 @@ def is_jax(x: object) -> bool:
 
 
 def to_numpy(x: Any) -> np.ndarray:
-    """`x` as a NumPy array, which may share its memory. Floats that NumPy lacks, such as bfloat16, become float32."""
+    """`x` as a NumPy array, which may share its memory. Floats that NumPy lacks (bfloat16) become float32."""
     if type(x) is np.ndarray and x.dtype.kind != "V":
         return x
     if is_tensor(x):
@@ -47,7 +47,7 @@ def as_array(x: Any, name: str) -> Array:
             raise WorldgaugeError(f"`{name}` is {x.dtype}. Pass real numbers.")
         return x
     if isinstance(x, np.ma.MaskedArray):
-        return x.astype(np.float64).filled(np.nan)
+        return np.ma.filled(x.astype(np.float64), np.nan)
     try:
         array = to_numpy(x)
     except (ValueError, TypeError, RuntimeError) as error:
@@ -90,9 +90,8 @@ def _is_float(x: Array) -> bool:
     return x.is_floating_point() if is_tensor(x) else x.dtype.kind in "fV"
 
 
-def working_dtype(arrays: Sequence[Array]) -> Any:
-    """The float type to compute in, for arrays of one library: float32, unless that would lose their digits."""
-    xp = namespace(arrays[0])
+def working_dtype(arrays: Sequence[Array], xp: Any) -> Any:
+    """The float type to compute in, in the library `xp`: float32, unless that would lose digits."""
     floats = [x.dtype.itemsize for x in arrays if _is_float(x)]
     if floats:
         return xp.float64 if max(floats) > 4 else xp.float32
@@ -109,12 +108,12 @@ def cast(x: Array, dtype: Any) -> Array:
 
 def widen(x: Array) -> Array:
     """`x` as float32 or float64, so that half precision cannot overflow and uint8 cannot wrap."""
-    return cast(x, working_dtype([x]))
+    return cast(x, working_dtype([x], namespace(x)))
 
 
 def like(x: Any, other: Array) -> Array:
     """`x` in the library and on the device of `other`, in the float type that `other` computes in."""
-    return _moved(x, other, working_dtype([other]))
+    return _moved(x, other, working_dtype([other], namespace(other)))
 
 
 def _moved(x: Any, other: Array, dtype: Any) -> Array:
@@ -127,7 +126,7 @@ def _moved(x: Any, other: Array, dtype: Any) -> Array:
 
 
 def leader(arrays: Sequence[Array]) -> Array:
-    """The array whose library and device the others follow: a device's before the host's, any before NumPy's."""
+    """The array that the others follow: one on a device, else a tensor or JAX array, else the first."""
     foreign = [x for x in arrays if not isinstance(x, np.ndarray)]
     return next((x for x in foreign if not on_host(x)), (foreign or arrays)[0])
 
@@ -136,8 +135,7 @@ def together(*arrays: Array) -> list[Array]:
     """The arrays in one library, on one device, and in one float type of at least 32 bits."""
     first = leader(arrays)
     xp = namespace(first)
-    own = [x for x in arrays if namespace(x) is xp]
-    dtype = working_dtype(own if any(map(_is_float, own)) or xp is np else [first])
+    dtype = working_dtype([x for x in arrays if namespace(x) is xp], xp)
     return [_moved(x, first, dtype) for x in arrays]
 
 

@@ -64,7 +64,7 @@ def weighted_log(weight: Array, log_p: Array) -> Array:
 
 
 def solve_lower(lower: Array, right: Array) -> Array:
-    """The X in `lower @ X = right`, for [..., D, D] and [..., D, K]. A singular matrix gives NaN or infinity."""
+    """The X in `lower @ X = right`, for [..., D, D] and [..., D, K]. If singular, it is not finite."""
     if is_tensor(lower):
         return sys.modules["torch"].linalg.solve_triangular(lower, right, upper=False)
     if is_jax(lower):

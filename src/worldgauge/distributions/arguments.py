@@ -71,5 +71,6 @@ def check_probabilities(probs: Array, name: str, remedy: str) -> None:
     if bad.any():
         index = first_index(bad)
         raise WorldgaugeError(
-            f"`{name}` must sum to 1 over its last axis, and sums to {totals[index]:g} at index {index}. {remedy}"
+            f"`{name}` must sum to 1 over its last axis, and sums to {totals[index]:g} at index {index}. "
+            f"{remedy}"
         )

@@ -11,7 +11,7 @@ from ..errors import WorldgaugeError
 
 
 class Distribution(ABC):
-    """A batch of forecasts. The last `event_dims` axes of a draw make up one sample, and the rest are the batch.
+    """A batch of forecasts. The last `event_dims` axes of a draw are one sample, and the rest the batch.
 
     Parameters are kept as they were given, uncopied, in their own library and precision.
     """
@@ -73,9 +73,9 @@ class Distribution(ABC):
             return self
         if batch_dims < 0 or event_dims < self.joint_dims:
             raise WorldgaugeError(
-                f"{self!r} cannot have {batch_dims} batch axes: a draw is shaped {self.draw_shape}, and its last "
-                f"{self.joint_dims} axes are modelled jointly. Check that its parameters have the batch axes in "
-                "front, or use .marginals() for a score of each element."
+                f"{self!r} cannot have {batch_dims} batch axes: a draw is shaped {self.draw_shape}, and its "
+                f"last {self.joint_dims} axes are modelled jointly. Check that its parameters have the batch "
+                "axes in front, or use .marginals() for a score of each element."
             )
         return self._with(event_dims=event_dims)
 
@@ -88,7 +88,7 @@ class Distribution(ABC):
         return [self.__dict__[name] for name in self._arrays]
 
     def map(self, function: Callable[[Array], Array]) -> Self:
-        """Apply `function` to every parameter array. It may move them, or index or reshape their batch axes."""
+        """Apply `function` to every parameter array. It may move one, or index or reshape its batch axes."""
         new = self._with()
         for name in self._arrays:
             new.__dict__[name] = function(self.__dict__[name])
@@ -110,7 +110,8 @@ class Distribution(ABC):
         elif not isinstance(event_dims, int | np.integer) or not self.joint_dims <= event_dims <= axes:
             raise WorldgaugeError(
                 f"event_dims={event_dims!r} does not fit a {type(self).__name__} whose draws are shaped "
-                f"{self.draw_shape}. It counts the trailing axes of one sample: pass {self.joint_dims} to {axes}."
+                f"{self.draw_shape}. It counts the trailing axes of one sample: pass {self.joint_dims} to "
+                f"{axes}."
             )
         self.event_dims = int(event_dims)
 
@@ -126,7 +127,8 @@ def concatenate(distributions: Sequence[Distribution]) -> Distribution:
     for other in distributions[1:]:
         if other.form() != form:
             raise WorldgaugeError(
-                f"Cannot concatenate {first!r} and {other!r}: they must be of one kind, built with the same keywords."
+                f"Cannot concatenate {first!r} and {other!r}: they must be of one kind, built with the same "
+                "keywords."
             )
     columns = zip(*(distribution.parameters() for distribution in distributions), strict=True)
     joined = (namespace(column[0]).concatenate(column) for column in columns)

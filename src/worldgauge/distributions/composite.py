@@ -58,8 +58,9 @@ class Mixture(Distribution):
         choice = Categorical(logits=logits, probs=probs)
         if choice.shape[-1] != count or len(choice.draw_shape) not in (0, len(first.batch_shape)):
             raise WorldgaugeError(
-                f"The weights of {count} components like {first!r} must be shaped {(*first.batch_shape, count)} or "
-                f"{(count,)}, and are {choice.shape}. For a mixture in each dimension, give the components event_dims=0."
+                f"The weights of {count} components like {first!r} must be shaped "
+                f"{(*first.batch_shape, count)} or {(count,)}, and are {choice.shape}. For a mixture in each "
+                "dimension, give the components event_dims=0."
             )
         if type(choice.values) is np.ndarray and not isinstance(
             probs if logits is None else logits, np.ndarray
@@ -137,11 +138,12 @@ class Mixture(Distribution):
         if not any(isinstance(component, Mixture) for component in components):
             return self._with(components=tuple(components), choice=choice, event_dims=0)
         # A mixture of mixtures is flattened, so that scores need to know only one level.
-        outer, flat, logits = choice.log_probs, [], []
+        outer, logits = choice.log_probs, []
+        flat: list[Distribution] = []
         for k, component in enumerate(components):
-            nested = isinstance(component, Mixture)
-            flat += component.components if nested else [component]  # type: ignore[attr-defined]
-            logits.append(outer[..., k, None] + (component.choice.log_probs if nested else 0))  # type: ignore[attr-defined]
+            inner = component if isinstance(component, Mixture) else Mixture([component])
+            flat += inner.components
+            logits.append(outer[..., k, None] + inner.choice.log_probs)
         return Mixture(flat, logits=namespace(outer).concatenate(logits, axis=-1))
 
     @quietly
@@ -192,7 +194,8 @@ class Concat(Distribution):
         if any(not part.shape or part.shape[:-1] != self.parts[0].shape[:-1] for part in self.parts):
             shapes = ", ".join(str(part.shape) for part in self.parts)
             raise WorldgaugeError(
-                f"Concat joins heads along the last axis, so their other axes must agree. They are shaped {shapes}."
+                "Concat joins heads along the last axis, so their other axes must agree. They are shaped "
+                f"{shapes}."
             )
         self._set_event_dims(event_dims, max(1, self.joint_dims))
 

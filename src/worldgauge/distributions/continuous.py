@@ -59,7 +59,7 @@ class _LocationScale(Distribution):
 
 
 class Normal(_LocationScale):
-    """Independent Gaussians. Name the scale: `std`, `var` or `logvar`, shaped like `mean` or broadcasting to it.
+    """Independent Gaussians. Name the scale, `std`, `var` or `logvar`; it may broadcast to `mean`.
 
     `event_dims` is 1 by default: the last axis is one sample.
     """

@@ -1,6 +1,7 @@
 """Read a `torch.distributions` object as one of ours."""
 
 import sys
+from operator import methodcaller
 from typing import Any
 
 from ..errors import WorldgaugeError
@@ -13,7 +14,8 @@ from .multivariate import MultivariateNormal
 def as_distribution(x: Any) -> Distribution | None:
     """Our own distributions unchanged, PyTorch's converted, and None for anything else, such as an array.
 
-    A converted distribution keeps its tensors, their gradients and its event axes, so `nll` equals `-log_prob`.
+    A converted distribution keeps its tensors, their gradients and its event axes, so `nll` equals
+    `-log_prob`.
     """
     if isinstance(x, Distribution):
         return x
@@ -45,19 +47,18 @@ def _from_torch(x: Any) -> Distribution:
         return Bernoulli(**_as_given(x))
     if follows(torch.MixtureSameFamily):
         stacked = _from_torch(x.component_distribution)
-        axis = len(stacked.batch_shape) - 1
-        components = [stacked.map(lambda a, k=k: a.select(axis, k)) for k in range(stacked.batch_shape[-1])]  # type: ignore[misc]
         shape = stacked.batch_shape
-        return Mixture(
-            components, **{name: a.expand(shape) for name, a in _as_given(x.mixture_distribution).items()}
-        )
+        components = [stacked.map(methodcaller("select", len(shape) - 1, k)) for k in range(shape[-1])]
+        weights = {name: a.expand(shape) for name, a in _as_given(x.mixture_distribution).items()}
+        return Mixture(components, **weights)
     if follows(torch.TransformedDistribution) and not x.transforms:
         return _from_torch(x.base_dist)
     raise WorldgaugeError(
-        f"A {type(x).__name__} cannot be scored in closed form. Pass draws of it, as wg.Samples(d.sample((64,))), or "
-        "a point forecast, such as its mean. The PyTorch distributions that convert are Normal, Laplace, "
-        "MultivariateNormal, LowRankMultivariateNormal, Categorical, OneHotCategorical, Bernoulli, Independent and "
-        "MixtureSameFamily, and subclasses that keep their log_prob."
+        f"A {type(x).__name__} cannot be scored in closed form. Pass draws of it, as "
+        "wg.Samples(d.sample((64,))), or a point forecast, such as its mean. The PyTorch distributions that "
+        "convert are Normal, Laplace, MultivariateNormal, LowRankMultivariateNormal, Categorical, "
+        "OneHotCategorical, Bernoulli, Independent and MixtureSameFamily, and subclasses that keep their "
+        "log_prob."
     )
 
 

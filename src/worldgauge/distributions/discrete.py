@@ -99,8 +99,8 @@ def one_hot(target: Array, shape: tuple[int, ...]) -> Array:
         values = to_numpy(target)
         if len(unknown := values[~to_numpy(found) & np.isfinite(values)]):
             raise WorldgaugeError(
-                f"`target` holds {unknown[0]:g}, which is not a class: with {shape[-1]} classes, the indices are "
-                f"the whole numbers from 0 to {shape[-1] - 1}."
+                f"`target` holds {unknown[0]:g}, which is not a class: with {shape[-1]} classes, the indices "
+                f"are the whole numbers from 0 to {shape[-1] - 1}."
             )
     return xp.where(found[..., None], like(hits, target), math.nan)
 

@@ -11,7 +11,7 @@ from .base import Distribution
 
 
 class Samples(Distribution):
-    """Independent draws of a forecast, stacked along `axis`. `event_dims` is 1 by default and leaves that axis out."""
+    """Independent draws of a forecast, stacked along `axis`. `event_dims`, 1 by default, leaves it out."""
 
     _arrays = ("draws",)
 

@@ -15,7 +15,7 @@ from .continuous import Normal
 
 
 class MultivariateNormal(Distribution):
-    """A Gaussian over the last axis of `mean`, with `cov` or its lower Cholesky factor `scale_tril`, [..., D, D].
+    """A Gaussian over the last axis of `mean`, with `cov` or its Cholesky factor `scale_tril`, [..., D, D].
 
     A covariance that is not symmetric positive definite is refused by its index. One that holds NaN or
     infinity, or a dimension with no variance at all, is kept and gets a NaN likelihood.
@@ -30,8 +30,8 @@ class MultivariateNormal(Distribution):
         mean, matrix = paired(mean, matrix, name)
         if mean.ndim == 0 or tuple(matrix.shape[-2:]) != (mean.shape[-1],) * 2:
             raise WorldgaugeError(
-                f"`mean` is shaped {tuple(mean.shape)} and `{name}` {tuple(matrix.shape)}. They must be [..., D] "
-                "and [..., D, D]. For a diagonal covariance, use Normal."
+                f"`mean` is shaped {tuple(mean.shape)} and `{name}` {tuple(matrix.shape)}. They must be "
+                "[..., D] and [..., D, D]. For a diagonal covariance, use Normal."
             )
         if name == "cov":
             matrix = _cholesky(widen(matrix))

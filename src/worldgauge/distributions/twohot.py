@@ -29,7 +29,8 @@ class TwoHot(Distribution):
     - "transformed": mean = inverse(Σ p · bin), as in MuZero, TD-MPC2 and the first DreamerV3;
     - "raw": mean = Σ p · inverse(bin), as in the later DreamerV3.
 
-    Targets, `mean`, `variance` and draws are in raw units. The NLL is the cross-entropy of the two-hot target.
+    Targets, `mean`, `variance` and draws are in raw units. The NLL is the cross-entropy of the two-hot
+    target.
     """
 
     _arrays = ("logits",)
@@ -56,8 +57,9 @@ class TwoHot(Distribution):
             raise WorldgaugeError(f"transform={transform!r} is unknown. Pass 'symlog', 'muzero' or None.")
         if interpolate not in ("raw", "transformed") and (transform or interpolate):
             raise WorldgaugeError(
-                f"interpolate={interpolate!r}: name the space in which the head was trained to share a target "
-                "between two bins, 'transformed' (MuZero, TD-MPC2, the first DreamerV3) or 'raw' (the later DreamerV3)."
+                f"interpolate={interpolate!r}: name the space in which the head was trained to share a "
+                "target between two bins, 'transformed' (MuZero, TD-MPC2, the first DreamerV3) or 'raw' "
+                "(the later DreamerV3)."
             )
         self.transform, self.interpolate = transform, interpolate if transform else "raw"
         if not np.isfinite(self.support).all():
@@ -106,7 +108,7 @@ class TwoHot(Distribution):
 
     @quietly
     def encode(self, target: Any) -> Array:
-        """The two-hot weights [..., B] of raw targets. A target beyond the bins goes wholly to the last one."""
+        """The two-hot weights [..., B] of raw targets. One beyond the bins goes wholly to the nearest."""
         target, _ = together(as_array(target, "target"), self.logits[..., :0])
         xp = namespace(target)
         raw = self.interpolate == "raw"

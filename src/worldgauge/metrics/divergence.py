@@ -19,7 +19,7 @@ from ..distributions import (
 )
 from ..errors import WorldgaugeError
 from . import formulas
-from .driver import per_sample, summed
+from .driver import large_call, per_sample, summed
 from .inputs import density_of, distribution_of, target_of
 from .likelihood import block_nll, log_diagonal, nll, over_parts
 from .point import mean_of
@@ -122,8 +122,8 @@ def _terms(likelihood: Any, target: Any, posterior: Any, prior: Any) -> list[Arr
     reconstruction, divergence = nll(density_of(likelihood, "likelihood"), target), kl(posterior, prior)
     if reconstruction.shape != divergence.shape:
         raise WorldgaugeError(
-            f"The NLL is shaped {tuple(reconstruction.shape)} and the KL {tuple(divergence.shape)}. Set event_dims "
-            "so that each gives one number a sample: 3 for frames, 1 for a vector of latents."
+            f"The NLL is shaped {tuple(reconstruction.shape)} and the KL {tuple(divergence.shape)}. Set "
+            "event_dims so that each gives one number a sample: 3 for frames, 1 for a vector of latents."
         )
     return together(as_array(reconstruction, "nll"), as_array(divergence, "kl"))
 
@@ -175,7 +175,8 @@ def _kl(q: Any, p: Any) -> Array:
         case TwoHot(), _:
             return _kl(q.classes, p.classes)
         case Bernoulli(), _:
-            return sum_last(sum(map(_mass_terms, q.log_probs, p.log_probs)).clip(0), axes)
+            zero, one = map(_mass_terms, q.log_probs, p.log_probs)
+            return sum_last((zero + one).clip(0), axes)
         case Concat(), _:
             return over_parts(_kl, q, p.parts)
     q_factor, p_factor = _factor(q), _factor(p)
@@ -204,4 +205,17 @@ def _mass_terms(log_q: Array, log_p: Array) -> Array:
 
 
 def _categorical_kl(q: Categorical, p: Categorical) -> Array:
-    return sum_last(_mass_terms(q.log_probs, p.log_probs)).clip(0)
+    def careful(q: Categorical, p: Categorical) -> Array:
+        return sum_last(_mass_terms(q.log_probs, p.log_probs)).clip(0)
+
+    if not (large_call(q.values) and q.from_logits and p.from_logits):
+        return careful(q, p)
+    # One pass that takes off no maximum serves ordinary logits. Rows where it overflows, underflows or
+    # cancels are done again.
+    q_total, p_total, gap = summed(formulas.softmax_kl_terms, (q.values, p.values), 1)
+    shift = np.log(p_total / q_total)
+    values = np.asarray(np.maximum(gap / q_total + shift, 0))
+    again = ~((q_total > 1e-20) & (p_total > 1e-20) & (abs(shift) < 8 + 4 * values) & np.isfinite(values))
+    if again.any():
+        values[again] = careful(q.map(lambda a: a[again]), p.map(lambda a: a[again]))
+    return values

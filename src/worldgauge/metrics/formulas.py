@@ -4,6 +4,9 @@ Arrays come first, and then the form that each scale is in.
 """
 
 import math
+from collections.abc import Sequence
+
+import numpy as np
 
 from ..arrays import Array
 from ..arrays.elementwise import erfc, exp, expm1, log, real, where
@@ -12,7 +15,12 @@ from ..distributions.continuous import STD, inverse_std_of, logvar_of, std_of
 LOG_TWO_PI = math.log(2 * math.pi)
 _SQRT_HALF = math.sqrt(0.5)
 _SQRT_TWO_OVER_PI = math.sqrt(2 / math.pi)
-_INVERSE_SQRT_PI = 1 / math.sqrt(math.pi)
+INVERSE_SQRT_PI = 1 / math.sqrt(math.pi)
+
+SPAN = 11
+"""The width of SSIM's window."""
+_WINDOW = np.exp(-0.5 * ((np.arange(SPAN) - SPAN // 2) / 1.5) ** 2)
+_WINDOW /= _WINDOW.sum()
 
 
 def squared_error(forecast: Array, target: Array) -> Array:
@@ -67,7 +75,7 @@ def normal_distance(offset: Array, std: Array) -> Array:
 
 def normal_crps(mean: Array, scale: Array, target: Array, form: int) -> Array:
     std = std_of(scale, form)
-    return normal_distance(target - mean, std) - real(std)(_INVERSE_SQRT_PI) * std
+    return normal_distance(target - mean, std) - real(std)(INVERSE_SQRT_PI) * std
 
 
 def normal_cdf(mean: Array, scale: Array, target: Array, form: int) -> Array:
@@ -93,7 +101,40 @@ def laplace_kl(q_mean: Array, q_scale: Array, p_mean: Array, p_scale: Array) -> 
 
 
 def softmax_kl_terms(q_logits: Array, p_logits: Array) -> tuple[Array, Array, Array]:
-    """Summed over classes: both normalisers, and the first times E_q[q logit − p logit]. No maximum is taken off."""
+    """These sum over classes to both normalisers, and to the first times E_q[q logit − p logit]."""
     f = real(q_logits)
     weight = exp(q_logits)
     return weight, exp(p_logits), where(q_logits == f(-math.inf), f(0), weight * (q_logits - p_logits))
+
+
+def window_mean(line: Sequence[Array]) -> Array:
+    """The Gaussian-weighted mean of 11 neighbours."""
+    f = real(line[0])
+    total = f(_WINDOW[5]) * line[5]
+    for k in range(5):
+        total = total + f(_WINDOW[k]) * (line[k] + line[10 - k])
+    return total
+
+
+def window_moments(line: Sequence[Array]) -> tuple[Array, Array]:
+    """The weighted mean and variance of 11 neighbours.
+
+    Both are taken about the middle one. In float32, E[x²] − E[x]² would be wrong in SSIM's fourth digit
+    wherever a frame is flat and bright.
+    """
+    f = real(line[0])
+    first = second = f(0)
+    for k in range(5):
+        left, right = line[k] - line[5], line[10 - k] - line[5]
+        first = first + f(_WINDOW[k]) * (left + right)
+        second = second + f(_WINDOW[k]) * (left * left + right * right)
+    return line[5] + first, second - first * first
+
+
+def similarity(sum_mean: Array, sum_var: Array, gap_mean: Array, gap_var: Array, unit: Array) -> Array:
+    """SSIM from the moments of x + y and x − y, a form that cannot round to over 1. `unit` is 1 / range."""
+    f = real(sum_mean)
+    level, gap, squared_unit = sum_mean * unit, gap_mean * unit, unit * unit
+    luminance = f(1) - f(2) * gap * gap / (level * level + gap * gap + f(2 * 0.01**2))
+    gap_var = gap_var * squared_unit
+    return luminance * (f(1) - f(2) * gap_var / (sum_var * squared_unit + gap_var + f(2 * 0.03**2)))

@@ -4,26 +4,23 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from ..arrays import Array, as_array, namespace
 from ..arrays.reductions import count_last, mean_last, sum_last
 from ..errors import WorldgaugeError
 from . import formulas
-from .driver import per_sample, summed
+from .driver import large_call, per_sample, summed
 from .inputs import choice_of, matching
 from .point import cosine_distance, mse
 
-_RADIUS = 5
-WINDOW = np.exp(-0.5 * (np.arange(-_RADIUS, _RADIUS + 1) / 1.5) ** 2)
-WINDOW /= WINDOW.sum()
+_RADIUS = formulas.SPAN // 2
 
 
 def psnr(pred: Any, target: Any, *, data_range: float | None = None, mask: Any = None) -> Array:
     """10 · log₁₀(data_range² / MSE) for each frame, in decibels. Infinite where the frames are equal.
 
-    `data_range` is the width of the scale: 1 for [0, 1], 2 for [−1, 1]. Only two uint8 arrays may leave it out.
-    `mask`, [..., H, W], keeps the score to some pixels, such as `moving_pixels`. An empty mask gives NaN.
+    `data_range` is the width of the scale: 1 for [0, 1], 2 for [−1, 1]. Only two uint8 arrays may leave it
+    out. `mask`, [..., H, W], keeps the score to some pixels, such as `moving_pixels`. An empty mask gives
+    NaN.
     """
     inputs, data_range = _frames(pred, target, data_range, mask)
 
@@ -45,7 +42,7 @@ def ssim(pred: Any, target: Any, *, data_range: float | None = None, mask: Any =
     """
     inputs, data_range = _frames(pred, target, data_range, mask)
     shape = tuple(inputs[0].shape)
-    if min(shape[-3:-1]) < len(WINDOW):
+    if min(shape[-3:-1]) < formulas.SPAN:
         raise WorldgaugeError(
             f"SSIM needs frames of at least 11×11, shaped [..., H, W, C], and got {shape}. "
             "Move a leading channel axis to the end, or give grey frames a last axis of 1."
@@ -54,7 +51,7 @@ def ssim(pred: Any, target: Any, *, data_range: float | None = None, mask: Any =
     def score(pred: Array, target: Array, mask: Array = None) -> Array:
         similarity = _ssim_map(pred, target, data_range)
         if mask is None:
-            return mean_last(similarity, 3).clip(-1, 1)
+            return mean_last(mean_last(similarity, 2)).clip(-1, 1)
         return _masked_mean(similarity, mask[..., _RADIUS:-_RADIUS, _RADIUS:-_RADIUS]).clip(-1, 1)
 
     return per_sample(score, inputs, shape[:-3])
@@ -97,7 +94,8 @@ def feature_distance(
         first, second = (as_array(encoder(batch), "the encoder's output") for batch in batches)
         if first.ndim < 2 or len(first) != len(batches[0]):
             raise WorldgaugeError(
-                f"The encoder gave {tuple(first.shape)} for {len(batches[0])} frames. It must return [N, features...]."
+                f"The encoder gave {tuple(first.shape)} for {len(batches[0])} frames. It must return [N, "
+                "features...]."
             )
         distances.append(
             (mse if distance == "mse" else cosine_distance)(first, second, event_dims=first.ndim - 1)
@@ -119,8 +117,8 @@ def _frames(pred: Any, target: Any, data_range: float | None, mask: Any) -> tupl
     if data_range is None:
         if not all(str(each.dtype).endswith("uint8") for each in inputs):
             raise WorldgaugeError(
-                f"Pass data_range= for frames of {inputs[0].dtype} and {inputs[1].dtype}: 1 for [0, 1], 2 for [−1, 1] "
-                "or 255. It is never guessed from the values."
+                f"Pass data_range= for frames of {inputs[0].dtype} and {inputs[1].dtype}: 1 for [0, 1], 2 "
+                "for [−1, 1] or 255. It is never guessed from the values."
             )
         data_range = 255
     if not 0 < data_range < math.inf:
@@ -129,7 +127,8 @@ def _frames(pred: Any, target: Any, data_range: float | None, mask: Any) -> tupl
         mask = as_array(mask, "mask")
         if tuple(mask.shape) != tuple(inputs[0].shape[:-1]) or not str(mask.dtype).endswith("bool"):
             raise WorldgaugeError(
-                f"`mask` must be booleans shaped {tuple(inputs[0].shape[:-1])}, and is {mask.dtype} {tuple(mask.shape)}."
+                f"`mask` must be booleans shaped {tuple(inputs[0].shape[:-1])}, and is {mask.dtype} "
+                f"{tuple(mask.shape)}."
             )
         inputs.append(mask)
     return inputs, float(data_range)
@@ -139,16 +138,18 @@ def _masked_mean(values: Array, mask: Array) -> Array:
     return sum_last(mean_last(values) * mask, 2) / sum_last(mask, 2)
 
 
-def _blur(x: Array) -> Array:
-    taps = WINDOW.tolist()
-    height, width = x.shape[-3] - 2 * _RADIUS, x.shape[-2] - 2 * _RADIUS
-    x = sum(tap * x[..., k : k + height, :, :] for k, tap in enumerate(taps))
-    return sum(tap * x[..., k : k + width, :] for k, tap in enumerate(taps))
-
-
 def _ssim_map(pred: Array, target: Array, data_range: float) -> Array:
-    pred, target = pred.astype(np.float64) / data_range, target.astype(np.float64) / data_range
-    total, difference = pred + target, pred - target
-    a, b = _blur(total), _blur(difference)
-    va, vb = _blur(total**2) - a * a, _blur(difference**2) - b * b
-    return (a * a - b * b + 2e-4) * (va - vb + 18e-4) / ((a * a + b * b + 2e-4) * (va + vb + 18e-4))
+    if large_call(pred):
+        from . import compiled
+
+        return compiled.ssim_map(pred, target, data_range)
+    return formulas.similarity(*_local_moments(pred + target), *_local_moments(pred - target), 1 / data_range)
+
+
+def _local_moments(x: Array) -> tuple[Array, Array]:
+    """Down the columns and then along the rows, joined by the law of total variance."""
+    height, width = x.shape[-3] - 2 * _RADIUS, x.shape[-2] - 2 * _RADIUS
+    shifts = range(formulas.SPAN)
+    means, variances = formulas.window_moments([x[..., k : k + height, :, :] for k in shifts])
+    mean, between = formulas.window_moments([means[..., k : k + width, :] for k in shifts])
+    return mean, between + formulas.window_mean([variances[..., k : k + width, :] for k in shifts])

@@ -20,8 +20,8 @@ def distribution_of(dist: Any, name: str) -> Distribution:
     converted = as_distribution(dist)
     if converted is None:
         raise WorldgaugeError(
-            f"`{name}` must be a distribution, such as wg.Normal(mean, std=std), and is a {type(dist).__name__}. "
-            "A point forecast has no spread to score: use mse or mae."
+            f"`{name}` must be a distribution, such as wg.Normal(mean, std=std), and is a "
+            f"{type(dist).__name__}. A point forecast has no spread to score: use mse or mae."
         )
     return converted
 

@@ -20,6 +20,7 @@ from ..distributions import (
 from ..distributions.arguments import check_range
 from ..distributions.continuous import logvar_of
 from ..distributions.discrete import one_hot
+from ..distributions.warped import Warp, Warped
 from ..errors import WorldgaugeError
 from . import formulas
 from .driver import per_sample, summed
@@ -27,7 +28,7 @@ from .inputs import density_of, distribution_of, target_of
 
 
 def nll(dist: Any, target: Any) -> Array:
-    """−log p(target), summed over each sample's event axes. For soft and two-hot targets, the cross-entropy."""
+    """−log p(target), summed over each sample's event axes. For soft targets, the cross-entropy."""
     dist = density_of(dist, "dist")
     return per_sample(block_nll, (dist, target_of(target, dist)), dist.batch_shape)
 
@@ -48,7 +49,7 @@ class VarianceSplit(NamedTuple):
 
 
 def variance_split(ensemble: Any) -> VarianceSplit:
-    """Split the variance of an ensemble, given as a Mixture or as a list of equally weighted distributions."""
+    """Split the variance of an ensemble, given as a Mixture or as a list of equally weighted members."""
     dist = Mixture(ensemble) if isinstance(ensemble, list | tuple) else distribution_of(ensemble, "ensemble")
     if not isinstance(dist, Mixture):
         raise WorldgaugeError(f"`ensemble` must be a Mixture or a list of distributions, and is {dist!r}.")
@@ -64,6 +65,8 @@ def block_nll(dist: Distribution, target: Array) -> Array:
             return summed(formulas.normal_nll, (dist.loc, dist.scale, target), axes, (dist.scale_form,))
         case Laplace():
             return summed(formulas.laplace_nll, (dist.loc, dist.scale, target), axes)
+        case Warped():
+            return sum_last(dist.at(Warp.nll, target) + namespace(target).log(dist.scale), axes)
         case MultivariateNormal():
             z = solve_lower(dist.scale_tril, (target - dist.loc)[..., None])[..., 0]
             return sum_last(0.5 * (z * z + formulas.LOG_TWO_PI) + log_diagonal(dist.scale_tril), axes)
@@ -129,7 +132,7 @@ def checked_outcome(target: Array) -> Array:
 
 
 def over_parts(score: Callable[..., Array], dist: Concat, *others: Any) -> Array:
-    """A score that adds up over independent parts. Each of `others` holds one further argument for each part."""
+    """A score that adds up over independent parts. Each of `others` holds an argument for each part."""
     batch_dims = len(dist.batch_shape)
     scores = [
         score(*(x.over(batch_dims) if isinstance(x, Distribution) else x for x in arguments))

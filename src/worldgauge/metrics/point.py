@@ -73,7 +73,8 @@ def _mean_error(
         wraps[... if angles is True else np.asarray(angles) if np.size(angles) else []] = True
     except IndexError:
         raise WorldgaugeError(
-            f"angles={angles!r} must be True, or indices into the last axis of a forecast shaped {dist.shape}."
+            f"angles={angles!r} must be True, or indices into the last axis of a forecast shaped "
+            f"{dist.shape}."
         ) from None
     return per_sample(score, [*inputs, np.broadcast_to(wraps, dist.shape)], dist.batch_shape)
 

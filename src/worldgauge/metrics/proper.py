@@ -19,14 +19,18 @@ from ..distributions import (
     Samples,
     TwoHot,
 )
+from ..distributions.warped import Warp, Warped
 from ..errors import WorldgaugeError
 from . import formulas
-from .driver import per_sample, summed
+from .driver import large_call, per_sample, summed
 from .inputs import choice_of, forecast_of, target_of
 from .likelihood import checked_outcome
 from .point import mean_of
 
 Estimator = Literal["fair", "empirical"]
+
+# Past this many draws, NumPy's sort beats a sorting network.
+_MOST_NETWORK_DRAWS = 256
 
 
 def crps(dist: Any, target: Any, *, estimator: Estimator = "fair") -> Array:
@@ -86,6 +90,9 @@ def _crps(dist: Distribution, target: Array, estimator: Estimator) -> Array:
             )
         case Laplace():
             return summed(formulas.laplace_crps, (dist.loc, dist.scale, target), axes) / count
+        case Warped():
+            spread = dist.scale * dist.at(Warp.crps, target)
+            return mean_last(namespace(target).where(dist.scale == 0, abs(target - dist.loc), spread), axes)
         case Point():
             return mean_of(formulas.absolute_error, dist, target)
         case Samples():
@@ -125,10 +132,19 @@ def _pair_count(count: int, estimator: Estimator) -> int:
 
 def _sample_crps(draws: Array, target: Array, pairs: int) -> Array:
     count = draws.shape[-1]
-    errors = namespace(draws).sort(draws - target[..., None], axis=-1)
     # The i-th smallest of m draws is the larger of i pairs and the smaller of m − 1 − i.
-    weights = like((2 * np.arange(count) - count + 1) / pairs, errors)
-    return sum_last(abs(errors) / count - errors * weights)
+    weights = (2 * np.arange(count) - count + 1) / pairs
+    if large_call(draws) and count <= _MOST_NETWORK_DRAWS:
+        from . import compiled
+
+        return compiled.crps_of_errors(_errors(np.moveaxis(draws, -1, 0), target), weights)
+    errors = namespace(draws).sort(_errors(draws, target[..., None]), axis=-1)
+    return sum_last(abs(errors) * (1 / count) - errors * like(weights, errors))
+
+
+def _errors(draws: Array, target: Array) -> Array:
+    """draws − target, laid out in the order of its axes, however the draws were."""
+    return np.subtract(draws, target, order="C") if type(draws) is np.ndarray else draws - target
 
 
 def _binned_crps(probs: Array, support: Array, target: Array) -> Array:
@@ -143,7 +159,8 @@ def _binned_crps(probs: Array, support: Array, target: Array) -> Array:
 
 
 def _mixture_crps(dist: Mixture, target: Array) -> Array:
-    normals = [each for each in dist.components if isinstance(each, Normal)]
+    components = [Normal(x.value, std=0.0) if isinstance(x, Point) else x for x in dist.components]
+    normals = [each for each in components if isinstance(each, Normal)]
     if len(normals) < len(dist.components):
         kinds = ", ".join(sorted({type(each).__name__ for each in dist.components}))
         raise WorldgaugeError(
@@ -153,7 +170,7 @@ def _mixture_crps(dist: Mixture, target: Array) -> Array:
     total = 0
     for k, (each, std) in enumerate(zip(normals, stds, strict=True)):
         distance = summed(formulas.normal_distance, (target - each.loc, std), 0)
-        total = total + probs[..., k] * (distance - probs[..., k] * std * float(np.pi**-0.5))
+        total = total + probs[..., k] * (distance - probs[..., k] * std * formulas.INVERSE_SQRT_PI)
     for j, k in itertools.combinations(range(len(normals)), 2):
         apart = (normals[j].loc - normals[k].loc, (stds[j] ** 2 + stds[k] ** 2) ** 0.5)
         total = total - probs[..., j] * probs[..., k] * summed(formulas.normal_distance, apart, 0)
@@ -174,9 +191,11 @@ def _energy(dist: Samples, target: Array, estimator: Estimator) -> Array:
     xp, count = namespace(target), dist.count
     pairs = _pair_count(count, estimator)
     width = count_last(dist.shape, dist.event_dims)
-    errors = xp.moveaxis(dist.draws, -1, 0).reshape(count, *dist.batch_shape, width) - target.reshape(
-        *dist.batch_shape, width
-    )
+    errors = _errors(xp.moveaxis(dist.draws, -1, 0), target).reshape(count, *dist.batch_shape, width)
+    if large_call(errors):
+        from . import compiled
+
+        return compiled.energy_of_errors(errors, pairs)
     to_target = xp.sum(_root(sum_last(errors**2)), axis=0)
     if is_tensor(
         errors

@@ -22,6 +22,7 @@ from ..distributions import (
 )
 from ..distributions.continuous import STD, std_of
 from ..distributions.discrete import one_hot
+from ..distributions.warped import Warp, Warped
 from ..errors import WorldgaugeError
 from . import formulas
 from .driver import per_sample, returned_like, summed
@@ -32,9 +33,9 @@ from .likelihood import checked_outcome
 def pit(dist: Any, target: Any, *, seed: int | np.random.Generator = 0) -> Array:
     """F(target) for each element. It is uniform on [0, 1] where the forecast is exact.
 
-    Wherever F jumps, the value is drawn from within the jump, with `seed`. For Samples it is a randomised rank,
-    which is uniform for any number of draws. Classes are ordered outwards from ½ by probability, so that the
-    central interval of level L is the most probable set of mass L. There are no gradients.
+    Wherever F jumps, the value is drawn from within the jump, with `seed`. For Samples it is a randomised
+    rank, which is uniform for any number of draws. Classes are ordered outwards from ½ by probability, so
+    that the central interval of level L is the most probable set of mass L. There are no gradients.
     """
     dist = distribution_of(dist, "dist")
     target = target_of(target, dist)
@@ -68,6 +69,10 @@ def _pit(
             return np.where(
                 (scale == 0) & (offset == 0), uniform(shape), np.where(offset < 0, tail, 1 - tail)
             )
+        case Warped():
+            offset = target - dist.loc
+            values = dist.at(Warp.cdf, target) + 0 * (offset + dist.scale)
+            return np.where((dist.scale == 0) & (offset == 0), uniform(shape), values)
         case Point():
             offset = target - dist.value
             return np.where(offset == 0, uniform(shape), offset > 0) + 0 * offset

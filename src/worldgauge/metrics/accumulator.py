@@ -1,0 +1,161 @@
+"""Running means for a validation loop."""
+
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from fractions import Fraction
+from typing import Any, Self
+
+import numpy as np
+
+from ..arrays import as_array, quietly, to_numpy
+from ..errors import WorldgaugeError
+
+_DIGIT_BITS = 30
+_ROWS_AT_ONCE = 1 << 16
+
+
+class Accumulator:
+    """The mean of each score over many batches: overall, by step and by group.
+
+    The sums are exact, so the result is the same to the last bit however the data was batched, ordered or
+    shared between processes. A NaN score gives a NaN mean.
+
+        totals = Accumulator(by_step=True)
+        for batch in loader:
+            totals.update(dynamics_scores(prior, posterior, target), group=batch["task"], mask=batch["valid"])
+        wandb.log(totals.compute(prefix="val/"))
+    """
+
+    def __init__(self, *, by_step: bool = False) -> None:
+        self.by_step = by_step
+        self._sums: dict[tuple[str, Hashable], _Sums] = {}
+
+    def update(self, scores: Any = None, /, *, group: Any = None, mask: Any = None, **named: Any) -> Self:
+        """Add a batch of scores, given as a dict, a named tuple or keywords.
+
+        Each is shaped [rows, ...], or [rows, steps, ...] when by step. `group` is one label for the batch or
+        one for each row. `mask` is False for padding, and is shaped like the scores' leading axes.
+        """
+        scores = scores._asdict() if hasattr(scores, "_asdict") else {} if scores is None else scores
+        if not isinstance(scores, Mapping):
+            raise WorldgaugeError("Name the scores, as in update(mse=errors) or update({'mse': errors}).")
+        batch = Accumulator(
+            by_step=self.by_step
+        )  # Kept apart until all is read, so that an error adds nothing.
+        for name, given in {**scores, **named}.items():
+            values, counted = self._read(name, given, mask)
+            for label, rows in _groups(group, len(values)):
+                batch._sums[name, label] = sums = _Sums()
+                sums.add(values[rows], counted[rows])
+        return self.merge(batch)
+
+    def merge(self, other: "Accumulator") -> Self:
+        """Add everything that `other` has seen. Accumulators pickle, so each process can keep its own."""
+        if not isinstance(other, Accumulator) or other.by_step != self.by_step:
+            raise WorldgaugeError(
+                f"Only an Accumulator with by_step={self.by_step} can be merged into this one."
+            )
+        for key, sums in other._sums.items():
+            self._sums.setdefault(key, _Sums()).merge(sums)
+        return self
+
+    def compute(self, *, prefix: str = "") -> dict[str, float]:
+        """The means, under "name", "name/step_1", "name/group" and "name/group/step_1", and so on."""
+        tables: dict[str, _Sums] = {}
+        for (name, label), sums in self._sums.items():
+            for key in (name,) if label is None else (name, f"{name}/{label}"):
+                tables.setdefault(key, _Sums()).merge(sums)
+        means = {}
+        for key, sums in sorted(tables.items()):
+            means[f"{prefix}{key}"] = sums.mean(slice(None))
+            for step in np.flatnonzero(sums.counts) if self.by_step else ():
+                means[f"{prefix}{key}/step_{step + 1}"] = sums.mean(slice(step, step + 1))
+        return means
+
+    def _read(self, name: str, given: Any, mask: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The scores and their mask, both with rows on axis 0 and steps on axis 1."""
+        values = to_numpy(as_array(given, name))
+        if values.ndim < 1 + self.by_step:
+            raise WorldgaugeError(
+                f"`{name}` is shaped {values.shape}, and must be "
+                f"{'[rows, steps]' if self.by_step else '[rows]'} at least. Pass each sample's score: a mean "
+                "of batch means would depend on the batches."
+            )
+        counted = np.ones((), bool) if mask is None else to_numpy(as_array(mask, "mask"))
+        if counted.shape != values.shape[: counted.ndim] or not ((counted == 0) | (counted == 1)).all():
+            raise WorldgaugeError(
+                f"`mask` must be booleans shaped like the leading axes of `{name}`, {values.shape}, and is "
+                f"{counted.dtype} {counted.shape}."
+            )
+        counted = np.broadcast_to(
+            np.expand_dims(counted != 0, tuple(range(counted.ndim, values.ndim))), values.shape
+        )
+        return (values, counted) if self.by_step else (values[:, None], counted[:, None])
+
+
+def _groups(group: Any, rows: int) -> Iterator[tuple[Hashable, Any]]:
+    if group is None:
+        yield None, slice(None)
+        return
+    labels = to_numpy(group).astype(str)
+    if labels.ndim == 0:
+        yield str(labels), slice(None)
+    elif labels.shape == (rows,):
+        yield from ((str(label), labels == label) for label in np.unique(labels))
+    else:
+        raise WorldgaugeError(
+            f"`group` must be one label, or one for each of {rows} rows, and is shaped {labels.shape}."
+        )
+
+
+class _Sums:
+    """For each step, a count and an exact sum, held as digits in base 2³⁰."""
+
+    def __init__(self) -> None:
+        self.counts = np.zeros(0, np.int64)
+        self.digits: dict[int, np.ndarray] = {}
+        """By the power of two that they multiply. They are Python integers, which cannot overflow."""
+        self.not_finite = np.zeros(0)
+
+    @quietly
+    def add(self, values: np.ndarray, counted: np.ndarray) -> None:
+        axes = (0, *range(2, values.ndim))
+        self.counts = _padded_sum(self.counts, counted.sum(axes))
+        rows = max(1, _ROWS_AT_ONCE // max(1, math.prod(values.shape[1:])))
+        for start in range(0, len(values), rows):
+            rest = np.where(counted[start : start + rows], values[start : start + rows], 0).astype(np.float64)
+            finite = np.isfinite(rest)
+            self.not_finite = _padded_sum(self.not_finite, np.where(finite, 0, rest).sum(axes))
+            rest[~finite] = 0
+            while largest := abs(rest).max(initial=0):
+                power = (math.frexp(largest)[1] - 1) // _DIGIT_BITS * _DIGIT_BITS
+                digit = np.trunc(np.ldexp(rest, -power))
+                rest -= np.ldexp(digit, power)
+                self._add_digits(power, digit.sum(axes, np.int64).astype(object))
+
+    @quietly
+    def merge(self, other: "_Sums") -> None:
+        self.counts = _padded_sum(self.counts, other.counts)
+        self.not_finite = _padded_sum(self.not_finite, other.not_finite)
+        for power, digits in other.digits.items():
+            self._add_digits(power, digits)
+
+    @quietly
+    def mean(self, steps: slice) -> float:
+        count, not_finite = int(self.counts[steps].sum()), float(self.not_finite[steps].sum())
+        if not_finite != 0 or count == 0:
+            return not_finite if count else math.nan
+        return float(
+            sum(Fraction(2) ** power * sum(digits[steps]) for power, digits in self.digits.items()) / count
+        )
+
+    def _add_digits(self, power: int, digits: np.ndarray) -> None:
+        self.digits[power] = _padded_sum(self.digits.get(power, digits[:0]), digits)
+
+
+def _padded_sum(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """The sum by step, where one batch may have fewer steps than another."""
+    shorter, longer = sorted((first, second), key=len)
+    total = longer.copy()
+    total[: len(shorter)] += shorter
+    return total

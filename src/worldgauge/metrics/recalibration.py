@@ -1,0 +1,152 @@
+"""Mend a forecast's spread. Fit on held-out forecasts and targets, then call the fit on new forecasts.
+
+Each index of the last axis gets its own correction. Discrete and point parts of a `Concat` are left alone.
+"""
+
+import math
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, like, quietly, to_numpy, widen
+from ..distributions import Concat, Distribution, Laplace, Mixture, MultivariateNormal, Normal, Samples
+from ..distributions.warped import Warp, Warped
+from ..errors import WorldgaugeError
+from .inputs import distribution_of, target_of
+
+_CONTINUOUS = (Normal, Laplace, MultivariateNormal, Samples, Warped)
+# The outermost knot of a warp keeps this many errors beyond it.
+_TAIL_ERRORS = 5
+_FEWEST_FOR_ISOTONIC = 30
+
+
+@dataclass(frozen=True, eq=False)
+class VarianceFactor:
+    """Call it on a distribution to multiply the variance by `factor` and keep the mean."""
+
+    factor: Any
+    """A number, or one for each index of the last axis."""
+
+    @quietly
+    def __call__(self, dist: Any) -> Distribution:
+        dist = _fitting(dist, np.size(self.factor))
+        return _stretched(dist, widen(dist.mean), like(np.sqrt(self.factor), dist.mean))
+
+
+@dataclass(frozen=True, eq=False)
+class IsotonicRecalibration:
+    """Call it on a distribution to move its quantiles to where the held-out targets fell."""
+
+    warps: tuple[Warp, ...]
+
+    @quietly
+    def __call__(self, dist: Any) -> Distribution:
+        return _warped(_fitting(dist, len(self.warps)), self.warps)
+
+
+def fit_variance_factor(dist: Any, target: Any, *, per_dimension: bool = False) -> VarianceFactor:
+    """The mean of (target − mean)² / variance, which for a Gaussian maximises the likelihood."""
+    columns = _standard_errors(dist, target, per_dimension)
+    factors = np.array([np.mean(errors**2) if len(errors) else 1.0 for errors in columns])
+    return VarianceFactor(factors if len(factors) > 1 else float(factors[0]))
+
+
+def fit_isotonic(dist: Any, target: Any, *, per_dimension: bool = True) -> IsotonicRecalibration:
+    """Isotonic regression of observed on predicted probability (Kuleshov, Fenner and Ermon, 2018).
+
+    That regression is the empirical distribution of the PIT. It is kept at up to 31 knots, joined on the
+    scale of standard deviations so that the tails survive. A forecast that is not Gaussian is first replaced
+    by the Gaussian with its mean and variance.
+    """
+    return IsotonicRecalibration(tuple(map(_fit_warp, _standard_errors(dist, target, per_dimension))))
+
+
+def _fit_warp(errors: np.ndarray) -> Warp:
+    if not len(errors):
+        return Warp(np.array([-1.0, 1.0]), np.array([-1.0, 1.0]))
+    if len(errors) < _FEWEST_FOR_ISOTONIC:
+        raise WorldgaugeError(
+            f"Isotonic recalibration needs {_FEWEST_FOR_ISOTONIC} targets in each dimension, and got "
+            f"{len(errors)}. Hold out more, or use fit_variance_factor."
+        )
+    normal = NormalDist()
+    reach = min(3.0, -normal.inv_cdf(_TAIL_ERRORS / len(errors)))
+    scores = np.linspace(-reach, reach, min(31, 2 * round(len(errors) ** (1 / 3) / 2) + 1))
+    values = np.quantile(errors, [normal.cdf(score) for score in scores], method="weibull")
+    typical_slope = max((values[-1] - values[0]) / (2 * reach), 1e-6)
+    values += 1e-4 * typical_slope * scores  # Tied errors would leave a flat piece, of infinite density.
+    # The last pieces rest on few errors, so the tails are made no thinner than the whole.
+    low, high = np.maximum(np.diff(values)[[0, -1]] / np.diff(scores)[[0, -1]], typical_slope)
+    return Warp(np.r_[-reach - 1, scores, reach + 1], np.r_[values[0] - low, values, values[-1] + high])
+
+
+@quietly
+def _standard_errors(dist: Any, target: Any, per_dimension: bool) -> list[np.ndarray]:
+    """(target − mean) / deviation for each column or for all, leaving out what has no spread to mend."""
+    dist = _fitting(dist, 1).map(lambda array: to_numpy(array).astype(np.float64))
+    offsets, variance = to_numpy(target_of(target, dist)) - dist.mean, dist.variance
+    if not (np.isfinite(offsets).all() and np.isfinite(variance).all()):
+        raise WorldgaugeError(
+            "The forecasts or targets hold NaN or infinity. Fit on rollouts that stayed finite."
+        )
+    usable = (variance > 0) & (_continuous_columns(dist) if dist.shape else True)
+    if not usable.any():
+        raise WorldgaugeError(f"{dist!r} has no spread to recalibrate: every variance is zero.")
+    errors = offsets / np.sqrt(variance)
+    if not per_dimension or errors.ndim < 2:
+        return [errors[usable]]
+    return [errors[..., column][usable[..., column]] for column in range(errors.shape[-1])]
+
+
+def _fitting(dist: Any, columns: int) -> Distribution:
+    dist = distribution_of(dist, "dist")
+    if not _continuous_columns(dist).any():
+        raise WorldgaugeError(f"Recalibration mends a continuous forecast's spread, and {dist!r} has none.")
+    if columns > 1 and dist.shape[-1:] != (columns,):
+        raise WorldgaugeError(f"The recalibration was fitted on {columns} dimensions, and got {dist!r}.")
+    return dist
+
+
+def _continuous_columns(dist: Distribution) -> np.ndarray:
+    if isinstance(dist, Concat):
+        return np.concatenate([_continuous_columns(part) for part in dist.parts])
+    if isinstance(dist, Mixture):
+        return _continuous_columns(dist.components[0])
+    return np.full(math.prod(dist.shape[-1:]), isinstance(dist, _CONTINUOUS))
+
+
+def _stretched(dist: Distribution, centre: Array, stretch: Array) -> Distribution:
+    """The law of centre + stretch · (X − centre)."""
+    match dist:
+        case Concat():
+            stretches = dist.split(stretch) if stretch.ndim else [stretch] * len(dist.parts)
+            return dist._with(parts=tuple(map(_stretched, dist.parts, dist.split(centre), stretches)))
+        case Mixture():
+            return dist._with(components=tuple(_stretched(each, centre, stretch) for each in dist.components))
+        case Samples():
+            return dist._with(draws=centre[..., None] + stretch[..., None] * (dist.draws - centre[..., None]))
+        case Normal():
+            loc = centre + stretch * (dist.loc - centre)
+            return Normal(loc, std=stretch * dist.std, event_dims=dist.event_dims)
+        case Laplace() | Warped():
+            return dist._with(loc=centre + stretch * (dist.loc - centre), scale=stretch * dist.scale)
+        case MultivariateNormal():
+            loc = centre + stretch * (dist.loc - centre)
+            return dist._with(loc=loc, scale_tril=stretch[..., None] * dist.scale_tril)
+    return dist
+
+
+def _warped(dist: Distribution, warps: tuple[Warp, ...]) -> Distribution:
+    continuous = _continuous_columns(dist)
+    if continuous.all():
+        return Warped(dist.mean, dist.variance**0.5, warps, event_dims=dist.event_dims)
+    if not continuous.any():
+        return dist
+    parts: Any = dist if isinstance(dist, Concat) else dist.marginals()
+    shares = parts.split(np.array(warps, object)) if len(warps) > 1 else [warps] * len(parts.parts)
+    heads = [
+        _warped(part, tuple(share)).map(to_numpy) for part, share in zip(parts.parts, shares, strict=True)
+    ]
+    return Concat(heads, event_dims=dist.event_dims)

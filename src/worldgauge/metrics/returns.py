@@ -1,0 +1,91 @@
+"""Bootstrapped returns, with time on the last axis."""
+
+from typing import Any
+
+import numpy as np
+
+from ..arrays import Array, as_array, namespace
+from ..distributions.arguments import check_range
+from ..errors import WorldgaugeError
+from .driver import per_sample
+from .inputs import matching
+
+
+def n_step_returns(
+    reward: Any, next_value: Any, *, discount: float, n: int, terminated: Any = False, truncated: Any = False
+) -> Array:
+    """Σ_{i<n} γⁱ reward[t+i] + γⁿ next_value[t+n−1] for every t, cut short where the episode ends.
+
+    Everything is shaped [..., T] and describes transition t: `next_value[t]` is the value of the observation
+    that it led to, which at a time limit is the episode's last one. Nothing follows `terminated`, which may
+    be a probability. At `truncated` and at the array's end, the return bootstraps. A single True or False
+    speaks of the last transition.
+    """
+    if not isinstance(n, int | np.integer) or n < 1:
+        raise WorldgaugeError(f"n={n!r} must be a whole number from 1 up.")
+
+    def score(reward: Array, next_value: Array, terminated: Array, truncated: Array) -> Array:
+        returns = _backup(reward, next_value, discount, terminated)
+        xp = namespace(reward)
+        for _ in range(min(n, reward.shape[-1]) - 1):
+            later = xp.concatenate([returns[..., 1:], next_value[..., -1:]], axis=-1)
+            returns = _backup(reward, xp.where(truncated > 0, next_value, later), discount, terminated)
+        return returns
+
+    inputs = _transitions(reward, next_value, discount, terminated, truncated)
+    return per_sample(score, inputs, tuple(inputs[0].shape[:-1]))
+
+
+def lambda_returns(
+    reward: Any,
+    next_value: Any,
+    *,
+    discount: float,
+    lambda_: float,
+    terminated: Any = False,
+    truncated: Any = False,
+) -> Array:
+    """G[t] = reward[t] + γ ((1 − λ) next_value[t] + λ G[t+1]). The rest is as in `n_step_returns`."""
+    _check_share("lambda_", lambda_)
+
+    def score(reward: Array, next_value: Array, terminated: Array, truncated: Array) -> Array:
+        xp = namespace(reward)
+        returns = [next_value[..., -1]]
+        for t in reversed(range(reward.shape[-1])):
+            value = next_value[..., t]
+            later = xp.where(truncated[..., t] > 0, value, (1 - lambda_) * value + lambda_ * returns[-1])
+            returns.append(_backup(reward[..., t], later, discount, terminated[..., t]))
+        return xp.stack(returns[:0:-1], axis=-1)
+
+    inputs = _transitions(reward, next_value, discount, terminated, truncated)
+    return per_sample(score, inputs, tuple(inputs[0].shape[:-1]))
+
+
+def _backup(reward: Array, later: Array, discount: float, terminated: Array) -> Array:
+    # Whatever stands after a termination, even NaN, is padding.
+    return reward + discount * (1 - terminated) * namespace(reward).where(terminated == 1, 0.0, later)
+
+
+def _transitions(
+    reward: Any, next_value: Any, discount: float, terminated: Any, truncated: Any
+) -> list[Array]:
+    _check_share("discount", discount)
+    reward, next_value = as_array(reward, "reward"), as_array(next_value, "next_value")
+    shape = tuple(reward.shape)
+    if not shape or shape[-1] == 0 or tuple(next_value.shape) != shape:
+        raise WorldgaugeError(
+            f"`reward` is shaped {shape} and `next_value` {tuple(next_value.shape)}. Both must be [..., T], "
+            "with time last. From T + 1 values, pass value[..., 1:]."
+        )
+    flags = {}
+    for name, flag in (("terminated", terminated), ("truncated", truncated)):
+        if isinstance(flag, bool | np.bool_):
+            flag = np.broadcast_to((np.arange(shape[-1]) == shape[-1] - 1) & flag, shape)
+        flags[name] = as_array(flag, name)
+        check_range(flags[name], name, "It is a flag for each transition.", high=1)
+    return matching(reward=reward, next_value=next_value, **flags)
+
+
+def _check_share(name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise WorldgaugeError(f"{name}={value!r} must lie between 0 and 1.")
