@@ -8,8 +8,9 @@ import numpy as np
 from worldgauge.data.episodes import Episode, fields_of
 
 LAGS = (-1, 0, 1)
-_MAX_ROWS = 50_000
+_MAX_ROWS = 20_000
 _MAX_FEATURES = 64
+_MAX_WAVES = 192
 _STRETCH = 25  # steps that count as one unit of evidence, where there are few episodes
 _MIN_UNITS = 8
 _MATERIAL = 0.01  # of the variance that the observation leaves unexplained
@@ -127,7 +128,7 @@ class _Steps:
         change = _standardised(np.clip(change, *np.quantile(change, [0.02, 0.98], axis=0)))
         if not change.size or not all(part.size for part in actions.values()):
             return None
-        return _Steps(_standardised(before), _standardised(after), change, actions, unit)
+        return _Steps(_with_waves(before), _with_waves(after), change, actions, unit)
 
     def errors(self, inputs: list[np.ndarray], target: np.ndarray) -> np.ndarray:
         """Squared errors of a linear fit, each from the half of the units that does not hold its row."""
@@ -168,6 +169,15 @@ def _encoded(action: np.ndarray) -> np.ndarray:
     if flat.dtype.kind in "iu" and flat.shape[1] == 1 and len(values := np.unique(flat)) <= _MAX_FEATURES:
         return (flat == values).astype(float)
     return flat.astype(float) if flat.shape[1] <= _MAX_FEATURES else _pooled(flat)
+
+
+def _with_waves(rows: np.ndarray) -> np.ndarray:
+    """The rows and fixed random cosines of them, which let a linear fit follow nonlinear dynamics."""
+    rows = _standardised(rows)
+    rng = np.random.default_rng(0)
+    count = min(_MAX_WAVES, len(rows) // 40)
+    directions = rng.normal(size=(rows.shape[1], count)) / np.sqrt(max(1, rows.shape[1]))
+    return np.hstack([rows, np.cos(rows @ directions + rng.uniform(0, 2 * np.pi, count))])
 
 
 def _standardised(rows: np.ndarray) -> np.ndarray:

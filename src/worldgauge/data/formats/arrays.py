@@ -71,7 +71,8 @@ def _has_episode_axis(columns: Columns) -> bool:
     numbers = [array for role, array in columns.others.items() if role != "seed"]
     if any(array.shape[:2] == action.shape[:2] and action.shape[1] > 1 for array in numbers):
         return True
-    per_row = "reward" in columns.others or (bool(numbers) and action.ndim == 2 and parts[0].ndim > 3)
+    could_be_frames = action.ndim == 2 and parts[0].ndim > 3
+    per_row = "reward" in columns.others or (could_be_frames and (bool(numbers) or action.dtype.kind == "f"))
     return not per_row and all(part.ndim > 2 for part in parts)
 
 

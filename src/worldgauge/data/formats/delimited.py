@@ -5,6 +5,7 @@ import io
 import itertools
 import json
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -29,7 +30,10 @@ class TextTable:
         with io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace") as file:
             text = file.read()
         if "\0" in text[:4096]:
-            raise DataError("It is in no format that worldgauge reads, or is damaged. See docs/data.md.")
+            raise DataError(
+                "It is in no format that worldgauge reads: neither an array file nor, with its NUL bytes, "
+                "text."
+            )
         lines = text.split("\n", MAX_TITLE_LINES)[:MAX_TITLE_LINES]
         above, self.separator, header = _header(lines, wanted)
         self.columns = [name.strip() for name in header]
@@ -40,12 +44,14 @@ class TextTable:
         body = "".join(text.split("\n", above + 1)[above + 1 :])
         if not body.strip(f"\n {self.separator}"):
             raise DataError("It has a header and no rows. Copy or write it again.")
+        self._has_decimal_commas = _has_decimal_commas(body, self.separator)
         try:
             # A first row of zeros fixes the width, with one spare column that a closing separator may fill.
             cells = pd.read_csv(
                 io.BytesIO((self.separator.join("0" * (width + 1)) + "\n" + body).encode()),
                 sep=r"\s+" if self.separator == " " else self.separator,
                 header=None,
+                decimal="," if self._has_decimal_commas and self.separator != "," else ".",
                 skip_blank_lines=False,
                 skipinitialspace=True,
                 float_precision="round_trip",
@@ -77,7 +83,18 @@ class TextTable:
         cells = self._cells[self.columns.index(name)]
         if cells.isna().any():
             raise DataError(f"Line {cells.isna().idxmax()} has no {name!r}. Give every row its episode.")
-        return cells.to_numpy() if cells.dtype.kind in "if" else cells.astype(str).str.strip().to_numpy(str)
+        if cells.dtype.kind in "if":
+            return cells.to_numpy()
+        labels = cells.astype(str).str.strip()
+        spellings: dict[str, str] = {}
+        for line, label in labels.drop_duplicates().items():
+            other = spellings.setdefault(plain(unicodedata.normalize("NFKC", label)).rstrip("."), label)
+            if other != label:
+                raise DataError(
+                    f"Line {line}: {name!r} holds {label!r}, and an earlier line {other!r}. Spell them alike "
+                    "if they are one episode, and clearly apart if they are two."
+                )
+        return labels.to_numpy(str)
 
     def numbers(self, name: str) -> np.ndarray:
         cells = self._cells[self.columns.index(name)]
@@ -85,8 +102,7 @@ class TextTable:
             return cells.to_numpy()
         text = cells.fillna("").astype(str).str.strip().str.lower().str.replace("−", "-").replace(_WORDS)
         text = text.mask(text.isin(_EMPTY), "nan")
-        if text.str.contains(",", regex=False).any():
-            text = self._without_commas(text, name)
+        text = self._with_decimal_points(text, name)
         try:
             return text.to_numpy(object).astype(float)
         except ValueError:
@@ -96,18 +112,28 @@ class TextTable:
                 "cell or remove the line."
             ) from None
 
-    def _without_commas(self, text: pd.Series, name: str) -> pd.Series:
-        """A comma is the decimal mark, unless it could as well be grouping thousands."""
-        commas = text[text.str.contains(",", regex=False)]
-        points = text.str.contains(".", regex=False).any()
-        if points and text[commas.index].str.fullmatch(_GROUPED % "," + r"\.\d+").all():
-            return text.str.replace(",", "")
-        if points or (self.separator != ";" and commas.str.fullmatch(_GROUPED % ",").all()):
+    def _with_decimal_points(self, text: pd.Series, name: str) -> pd.Series:
+        """Read a comma or a point as the decimal mark, unless it could as well be grouping thousands."""
+        commas, points = (text[text.str.contains(mark, regex=False)] for mark in ",.")
+        if self._has_decimal_commas:
+            doubtful = points if commas.size or points.str.fullmatch(_GROUPED % r"\.").all() else points[:0]
+        else:
+            doubtful = commas[commas.str.fullmatch(_GROUPED % "," + r"(?:\.\d+)?")]
+        if doubtful.size:
             raise DataError(
-                f"Line {commas.index[0]}: {name!r} holds {commas.iloc[0][:60]!r}, where the comma may mark "
-                "decimals or thousands. Save the table with one decimal mark and no thousands separators."
+                f"Line {doubtful.index[0]}: {name!r} holds {doubtful.iloc[0][:60]!r}, where a mark may stand "
+                "for decimals or thousands. Save the table with one decimal mark and no thousands separators."
             )
         return text.str.replace(",", ".")
+
+
+def _has_decimal_commas(body: str, separator: str) -> bool:
+    """Whether some cell is a number with a comma that cannot be grouping thousands."""
+    edge = '"' if separator == "," else r'[\s";|]'
+    if ("," if separator != "," else '"') not in body:
+        return False
+    numbers = re.finditer(rf"{edge}([+\-−]?\d*,\d+)(?:[eE][+-]?\d+)?(?={edge})", f"\n{body}\n")
+    return any(separator == ";" or not re.fullmatch(_GROUPED % ",", number[1]) for number in numbers)
 
 
 def _split(line: str, separator: str) -> list[str]:

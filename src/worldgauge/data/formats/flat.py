@@ -11,6 +11,12 @@ from worldgauge.data.formats.rows import LEAVES, LEAVES_ARRIVED, LED_TO, TIMINGS
 from worldgauge.errors import DataError
 
 _BLOCK = 1 << 22  # elements compared at a time
+_WHICH_CONVENTION = (
+    "{}, and more than one time convention fits. Say what a row holds: format='transitions' (the action "
+    "taken at the observation, and its reward), format='dreamerv3' (that action, and the reward that "
+    "arrived with the observation) or format='dreamerv3-torch' (the action and reward that led to the "
+    "observation)."
+)
 
 
 def read(
@@ -38,6 +44,13 @@ def read(
     if timing == LEAVES and columns.next_obs is None and not last_is_blank.all():
         notes.append("Each episode's last action is left out, because the file lacks what it led to.")
     tags = _tags(columns, starts)
+    if (lone := np.flatnonzero((stops - starts == 1) & ~whole)).size:
+        if (stray := lone[~last_is_blank[lone]]).size and last_is_blank.any():
+            raise DataError(
+                f"Episode {tags['name'][stray[0]]!r} is the single row {starts[stray[0]]}, an action with no "
+                "observation after it. Correct what marks its episode, or remove the row."
+            )
+        notes.append(f"{len(lone)} episodes of one row hold no transition, and are left out.")
     tags["terminated"] = _endings(columns, stops, whole | last_is_blank | (timing != LEAVES), format)
     rows = Rows(
         columns.obs, columns.action, starts, stops, columns.others.get("reward"), columns.next_obs, tags
@@ -216,13 +229,10 @@ def _format(
         ]
     if recognised:
         return recognised
-    raise DataError(
-        f"Episode 0 has {stops[0]} observations and {stops[0]} actions, where T actions need T+1 "
-        "observations, and more than one time convention fits. Say what a row holds: format='transitions' "
-        "(the action taken at the observation, and its reward), format='dreamerv3' (that action, and the "
-        "reward that arrived with the observation) or format='dreamerv3-torch' (the action and reward that "
-        "led to the observation)."
+    counts = (
+        f"Episode 0 has {stops[0]} observations and as many actions, where T actions need T+1 observations"
     )
+    raise DataError(_WHICH_CONVENTION.format(counts))
 
 
 def _timing_from_gaps(
@@ -236,7 +246,12 @@ def _timing_from_gaps(
     if reward is not None and _blank(reward)[firsts].all() and not blank[firsts].any():
         return LEAVES_ARRIVED if blank[lasts].any() else None
     if blank[lasts].all():
-        return LEAVES if reward is None or _blank(reward)[lasts].all() else None
+        if reward is None or _blank(reward)[lasts].all():
+            return LEAVES
+        values = np.asarray(reward).reshape(-1)
+        if values[lasts].any() and not values[firsts].any():  # then not even a table is taken at its word
+            raise DataError(_WHICH_CONVENTION.format("A last row has a reward but no action"))
+        return None
     if recognised or not (columns.keys.get("first") == "is_first" or "discount" in columns.others):
         return None
     zero = np.count_nonzero(np.asarray(columns.action).reshape(len(blank), -1), axis=1) == 0
@@ -286,7 +301,7 @@ _MAY_MERGE = ("terminal", "terminals")  # with no column for time limits, people
 
 
 def _tags(columns: Columns, starts: np.ndarray) -> dict[str, Any]:
-    tags: dict[str, Any] = {}
+    tags: dict[str, Any] = {"name": [str(index) for index in range(len(starts))]}
     if "episode" in columns.others:
         tags["name"] = [_label(name) for name in np.asarray(columns.others["episode"]).reshape(-1)[starts]]
     if "seed" in columns.others:

@@ -45,13 +45,7 @@ def read(path: Path, is_text: bool, request: Request) -> Recording:
     table = _open(path, is_text, request)
     seen, acting = (_columns_for(role, table, request) for role in ("obs", "action"))
     keys = other_keys(table.columns, request, [*seen, *acting])
-    others = {}
-    for role, key in keys.items():
-        try:
-            others[role] = table.labels(key) if role == "episode" else table.numbers(key)
-        except DataError:
-            if role in request.named() or role not in ("step", "seed", "discount"):
-                raise
+    others = _other_columns(table, keys, request)
     following = [_next_of(name, table) for name in seen]
     after = {"": _stacked(table, list(filter(None, following)))} if all(following) else None
     action = _stacked(table, acting)
@@ -76,6 +70,24 @@ def _open(path: Path, is_text: bool, request: Request) -> Table:
 
     named = [name for names in request.named().values() for name in names]
     return TextTable(path, named or [*USUAL_NAMES["obs"], *USUAL_NAMES["action"]])
+
+
+def _other_columns(table: Table, keys: dict[str, str], request: Request) -> dict[str, np.ndarray]:
+    """A column that only has a usual name, and holds something else than that name says, is left alone."""
+    others = {}
+    for role, key in keys.items():
+        is_named = role in request.named()
+        try:
+            values = table.labels(key) if role == "episode" else table.numbers(key)
+        except DataError:
+            if is_named or role in _MARKERS:
+                raise
+            continue
+        if is_named or role not in _MARKERS[1:] or np.isin(np.nan_to_num(values), (0, 1)).all():
+            others[role] = values
+    if request.first and not np.nan_to_num(others["first"]).any():
+        raise DataError(f"first= names {keys['first']!r}, which flags no row. Name another column.")
+    return others
 
 
 def _columns_for(role: str, table: Table, request: Request) -> list[str]:

@@ -1,0 +1,111 @@
+"""Files that other projects' own code wrote."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from worldgauge import DataError, load_episodes
+
+
+@pytest.fixture
+def written(tmp_path):
+    for module in ("h5py", "pyarrow", "av"):
+        pytest.importorskip(module)
+    shutil.unpack_archive(Path(__file__).parent / "fixtures/written-by-their-packages.zip", tmp_path)
+    return tmp_path
+
+
+@pytest.mark.parametrize("path", ["minari-hdf5", "minari-hdf5/data/main_data.hdf5", "minari-arrow"])
+def test_minari(written, path):
+    episodes = load_episodes(written / path)
+    assert [(len(e), e.terminated, e.seed) for e in episodes] == [(2, True, 7), (3, False, 8)]
+    for index, episode in enumerate(episodes):
+        t = np.arange(len(episode) + 1)
+        assert set(episode.obs) == {"grid", "cam/top", "pair/0", "pair/1"}
+        np.testing.assert_array_equal(episode.obs["grid"], 10 * index + t[:, None, None] + np.eye(2))
+        np.testing.assert_allclose(episode.obs["cam/top"][:, 5, 5, 0], 40 * t, atol=1)
+        np.testing.assert_array_equal(episode.action, t[1:])
+        np.testing.assert_array_equal(episode.reward, t[1:] / 2)
+    assert load_episodes(written / path, obs="grid", select=[1])[0].obs.shape == (4, 2, 2)
+    with pytest.raises(DataError, match="is in the minari format"):
+        load_episodes(written / path, format="d4rl")
+
+
+@pytest.mark.parametrize("version", ["v2", "v3"])
+def test_lerobot(written, version):
+    episodes = load_episodes(written / f"lerobot-{version}", select=[2, 0, 1])
+    assert [episode.task for episode in episodes] == ["task 0", "task 0", "task 1"]
+    for episode, rows in zip(episodes, [np.arange(19, 24), np.arange(7), np.arange(7, 19)], strict=True):
+        np.testing.assert_allclose(episode.obs["observation.images.top"].mean((1, 2, 3)), 10 * rows, atol=2)
+        np.testing.assert_array_equal(episode.obs["observation.images.wrist"][:, 0, 0, 0], rows)
+        np.testing.assert_array_equal(episode.action[:, 1], -rows[:-1])
+        np.testing.assert_array_equal(episode.reward, rows[:-1])
+    assert load_episodes(written / f"lerobot-{version}", obs="observation.state").names == ("a", "b")
+
+
+def test_lerobot_with_a_short_or_missing_video(written):
+    root = written / "lerobot-v2"
+    videos = sorted(root.glob("videos/*/*/*.mp4"))
+    videos[0].replace(videos[1])
+    with pytest.raises(DataError, match=r"000001\.mp4: Episode 1 has 12 rows.*first 7"):
+        load_episodes(root, select=[1])
+    with pytest.raises(DataError, match=r"Episode 0 needs .*missing"):
+        load_episodes(root)
+    assert len(load_episodes(root, obs="observation.state")) == 3
+
+
+def test_lerobot_paths_stay_inside_the_data_set(written):
+    info = written / "lerobot-v3/meta/info.json"
+    info.write_text(json.dumps(json.loads(info.read_text()) | {"data_path": "../other.parquet"}))
+    with pytest.raises(DataError, match="outside the data set"):
+        load_episodes(written / "lerobot-v3")
+
+
+def test_imitation(written):
+    episodes = load_episodes(written / "imitation")
+    assert [episode.terminated for episode in episodes] == [None, False]
+    np.testing.assert_array_equal(episodes[1].obs, np.arange(8).reshape(4, 2))
+    np.testing.assert_array_equal(episodes[1].reward, [0, 0.5, 1])
+
+
+def test_stable_worldmodel(written):
+    episodes = load_episodes(written / "stable-worldmodel.h5")
+    assert [(len(e), e.terminated) for e in episodes] == [(3, False), (5, True)]
+    assert list(episodes[0].obs) == ["pixels", "observation"]
+    assert list(episodes[0].action[:, 0]) == list(episodes[0].reward) == [0, 1, 2]
+
+
+def test_the_lander(shared_data):
+    episodes = load_episodes(shared_data / "lander/episodes.npz")
+    assert (len(episodes), episodes.lengths.sum(), episodes[0].seed) == (122, 22_231, 1501552845)
+    assert [episode.terminated for episode in episodes] == [None] * 121 + [False]
+    repeating = np.concatenate([np.diff(episode.obs, axis=0) ** 2 for episode in episodes]).mean(dtype=float)
+    assert repeating == pytest.approx(0.0072007, rel=1e-4)
+
+
+def test_the_pendulum_expert(shared_data):
+    episodes = load_episodes(shared_data / "pendulum-expert/rollouts.npz")
+    assert list(episodes.lengths) == [200] * 56
+    assert np.mean([episode.reward.sum() for episode in episodes]) == pytest.approx(-189.40, abs=0.005)
+    assert not any(episode.terminated for episode in episodes)
+
+
+@pytest.mark.parametrize(("name", "count"), [("train", 10), ("test", 40)])
+def test_the_acrobot(shared_data, name, count):
+    obs = ["theta_1", "theta_2", "theta_dot_1", "theta_dot_2"]
+    episodes = load_episodes(
+        shared_data / f"acrobot/{name}.csv",
+        obs=obs,
+        action="torque",
+        reward="reward",
+        first="restart",
+        angles=obs[:2],
+    )
+    assert (list(episodes.lengths), episodes.angles) == ([500] * count, (0, 1))
+    assert (episodes[0].action.dtype, set(episodes[0].action)) == (np.int64, {0, 1, 2})
+    # The reward is the height of the tip after the action, which pins the time convention down.
+    first, second = episodes[-1].obs[1:, :2].T
+    np.testing.assert_allclose(episodes[-1].reward, 2 - np.cos(first) - np.cos(first + second), atol=1e-9)
