@@ -56,8 +56,10 @@ def test_a_small_world_gives_only_its_true_leak(options, count):
 
 
 def test_a_corridor_with_one_way_through_is_no_leak():
-    corridor = Episodes([Episode(np.arange(7), np.ones(6, int))] * 20)
+    corridor = Episodes(Episode(np.arange(7), np.ones(6, int), seed=seed) for seed in range(20))
     assert find_leaks(corridor[:10], corridor[10:]) == []
+    assert [len(part) for part in corridor.split(0.5)] == [10, 10]
+    assert find_leaks(corridor[:10], corridor[8:]) == [8, 9]
 
 
 def test_other_observations_are_refused_and_not_passed():

@@ -76,7 +76,7 @@ def test_tables_as_people_save_them_give_the_clean_result(load, how):
         (CLEAN.replace("a,1.125", ",1.125"), {}, "Line 3 has no 'run'"),
         (CLEAN.replace("a,1.125", "A,1.125"), {}, "Line 3: 'run' holds 'A', and an earlier line 'a'"),
         (CLEAN.replace("a,0.5", "c,0.5"), {}, "Episode 'c' is the single row 0"),
-        (HEADER + "".join(ROWS[:3] * 2 + ROWS[3:] * 2 + ROWS[:3]), {}, "Episode 'a' comes back at row 10"),
+        ((CLEAN + "".join(ROWS[:3])).replace(",,", ",1,1"), {}, "Episode 'a' comes back at row 5"),
         (CLEAN.replace("1.5\n", "0\n").replace("0.1", "0").replace(",,", ",,7"), {}, "time convention"),
         (HEADER, {}, "no rows"),
         (CLEAN, {"obs": ["x", "w"]}, "obs= names 'w', which is not there. It has 'run', 'x'"),
@@ -138,3 +138,12 @@ def test_parquet_with_vectors_in_its_cells(tmp_path):
     (tmp_path / "t.parquet").write_bytes((tmp_path / "t.parquet").read_bytes()[:-20])
     with pytest.raises(DataError, match=r"t\.parquet: It is cut off"):
         load_episodes(tmp_path / "t.parquet")
+
+
+def test_joined_logs_may_use_a_name_again(load):
+    assert list(load(CLEAN + CLEAN).lengths) == [2, 1, 2, 1]
+
+
+def test_a_reset_inside_a_numbered_run_splits_it(load):
+    rows = "".join(f"1,{x},0,0.5,1,{int(x == 2)}\n" for x in (0, 1, 2, 10, 11))
+    assert [e.obs[:, 0].tolist() for e in load("run,x,v,u,r,done\n" + rows)] == [[0, 1, 2], [10, 11]]

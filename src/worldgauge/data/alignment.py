@@ -34,8 +34,8 @@ class Alignment:
 def action_alignment(episodes: Sequence[Episode], angles: Sequence[int] = ()) -> Alignment:
     """Regress each change of the observation on the observation and on the three nearest actions.
 
-    A shift is named only where the neighbouring action explains ten times what the step's own does, at 99.9%
-    confidence, and where a policy's reaction to the observations does not account for that.
+    A shift is named only where the neighbouring action explains more than the step's own at 99.9% confidence,
+    ten times as much by the estimate, and a policy's reaction to the observations does not account for that.
     """
     steps = _Steps.of(episodes, list(angles))
     if steps is None:
@@ -51,10 +51,10 @@ def action_alignment(episodes: Sequence[Episode], angles: Sequence[int] = ()) ->
     explained = {lag: max(0.0, float(gain.mean())) for lag, gain in gains.items()}
 
     def dominates(lag: int) -> bool:
-        lead = gains[lag] - _DOMINANCE * gains[0] if lag else gains[0]
-        return (
-            explained[lag] > _MATERIAL and steps.surely_positive(lead) and steps.surely_positive(gains[lag])
+        ahead = lag == 0 or (
+            explained[lag] > _DOMINANCE * explained[0] and steps.surely_positive(gains[lag] - gains[0])
         )
+        return ahead and explained[lag] > _MATERIAL and steps.surely_positive(gains[lag])
 
     # An action that the rest determines explains nothing by itself, wherever it stands.
     varies = steps.errors(others[0], actions[0]).mean() > 0.1
@@ -138,7 +138,7 @@ class _Steps:
             fitted = design[~held]
             gram = fitted.T @ fitted + 1e-6 * len(fitted) * np.eye(design.shape[1])
             errors[held] = target[held] - design[held] @ np.linalg.solve(gram, fitted.T @ target[~held])
-        return errors**2
+        return np.minimum(errors**2, 9)  # the targets have variance 1, and no outlier should decide
 
     def surely_positive(self, values: np.ndarray) -> bool:
         from scipy.special import stdtrit
@@ -177,7 +177,8 @@ def _with_waves(rows: np.ndarray) -> np.ndarray:
     rng = np.random.default_rng(0)
     count = min(_MAX_WAVES, len(rows) // 40)
     directions = rng.normal(size=(rows.shape[1], count)) / np.sqrt(max(1, rows.shape[1]))
-    return np.hstack([rows, np.cos(rows @ directions + rng.uniform(0, 2 * np.pi, count))])
+    # Small, so that the ridge holds them back and they cannot blow up on held-out rows.
+    return np.hstack([rows, 0.02 * np.cos(rows @ directions + rng.uniform(0, 2 * np.pi, count))])
 
 
 def _standardised(rows: np.ndarray) -> np.ndarray:

@@ -24,6 +24,10 @@ def deal(episodes: Sequence[Episode], shares: Sequence[float], seed: int) -> lis
         )
     bounds = np.cumsum(parts if parts.sum() < 1 - 1e-9 else parts[:-1])
     groups = copies(episodes)
+    if len(groups) < len(episodes):
+        steps = _Steps.of(episodes, with_actions=True)
+        if _is_small_world(steps, len(steps.moves) // 2, episodes[0]):  # then alike is not the same
+            groups = [[index] for index in range(len(episodes))]
     if len(groups) <= len(bounds):
         raise DataError(
             f"{len(groups)} distinct episodes cannot fill {len(bounds) + 1} parts. Record more episodes."
@@ -59,7 +63,8 @@ def find_leaks(episodes: Sequence[Episode], train: Sequence[Episode]) -> list[in
 
     Two episodes match where one starts inside the other and they agree, at float32 precision, in every
     observation and action until one of them ends. Two that only start alike do not. In a world so small that
-    separate runs meet the same states, the shared stretch must also be too improbable to be chance.
+    separate runs meet the same states, the shared stretch must also be too improbable to be chance,
+    or the two must be one episode by their seed.
     """
     _refuse_other_observations(episodes[0], train[0])
     same_actions = episodes[0].action[0].size == train[0].action[0].size
@@ -70,7 +75,8 @@ def find_leaks(episodes: Sequence[Episode], train: Sequence[Episode]) -> list[in
         bits = _surprise(steps)
     else:
         bits = np.where(_is_unique(steps), needed + 1, 0.0)
-    return sorted(_matches(steps, len(episodes), np.concatenate([[0], np.cumsum(bits)]), needed))
+    matches = _matches(steps, len(episodes), np.concatenate([[0], np.cumsum(bits)]), needed)
+    return sorted(matches | _same_runs(episodes, train, steps))
 
 
 @dataclass(frozen=True)
@@ -176,6 +182,16 @@ def _surprise(steps: _Steps) -> np.ndarray:
     taken = np.maximum(np.bincount(steps.moves)[steps.moves] - 2, 0)
     visits = np.maximum(np.bincount(steps.before)[steps.before] - 2, 0)
     return -np.log2((taken + 0.5) / (visits + 1))
+
+
+def _same_runs(episodes: Sequence[Episode], train: Sequence[Episode], steps: _Steps) -> set[int]:
+    """The episodes that equal a training episode and also share its seed or, failing one, its very arrays."""
+    keys = [
+        (id(episode.action) if episode.seed is None else str(episode.seed), steps.moves[start:stop].tobytes())
+        for episode, start, stop in zip([*episodes, *train], steps.starts, steps.stops, strict=True)
+    ]
+    trained_on = set(keys[len(episodes) :])
+    return {index for index, key in enumerate(keys[: len(episodes)]) if key in trained_on}
 
 
 def _matches(steps: _Steps, evaluated: int, bits: np.ndarray, needed: float) -> set[int]:

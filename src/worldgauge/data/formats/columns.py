@@ -153,3 +153,15 @@ def _missing(role: str, arrays: Iterable[str], skipped: Mapping[str, str]) -> Da
     if key := usual(role, skipped):
         return DataError(f"{key!r} {skipped[key]}. Save it as a plain numeric array.")
     return DataError(f"No array has a usual name for {role}. Name it with {role}=. It has {some(arrays)}.")
+
+
+def blank_rows(array: Any) -> np.ndarray:
+    """The rows that hold nothing but NaN."""
+    if array.dtype.kind != "f":
+        return np.zeros(len(array), bool)
+    return np.isnan(np.asarray(array)).reshape(len(array), -1).all(axis=1)
+
+
+def label(name: Any) -> str:
+    """An episode's id as its name."""
+    return str(int(name)) if isinstance(name, float | np.floating) and name.is_integer() else str(name)

@@ -19,6 +19,9 @@ MAX_TITLE_LINES = 200
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _EMPTY = ("", "nan", "na", "n/a", "#n/a", "null", "none", "<na>")
+# Before pandas 3.1, the default parser can miss a float's last bit.
+_PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
+_EXACT_FLOATS = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:%s\d{3})+"
 
 
@@ -54,8 +57,8 @@ class TextTable:
                 decimal="," if self._has_decimal_commas and self.separator != "," else ".",
                 skip_blank_lines=False,
                 skipinitialspace=True,
-                float_precision="round_trip",
                 low_memory=False,
+                **_EXACT_FLOATS,
             ).iloc[1:]
         except pd.errors.ParserError as error:
             if line := re.search(r"in line (\d+), saw", str(error)):

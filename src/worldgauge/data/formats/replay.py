@@ -12,6 +12,7 @@ from worldgauge.data.stored import Arrays, LazyArray, open_arrays
 from worldgauge.errors import DataError
 
 _CHUNK_NAME = re.compile(r"[^-]+-(?P<id>[^-]+)-(?P<next>[^-]+)-\d+")
+_KEPT_ROW = 512  # bytes
 
 
 def is_replay(file: Arrays) -> bool:
@@ -24,7 +25,7 @@ def is_replay(file: Arrays) -> bool:
 def read(files: Sequence[Path], request: Request) -> Recording:
     streams = _streams(files)
     ordered = [file for stream in streams for file in stream]
-    layouts, counts = [], []
+    layouts, counts, kept = [], [], []
     for path in ordered:
         with open_arrays(path) as file:
             layouts.append({name: (array.shape[1:], array.dtype) for name, array in file.items()})
@@ -32,6 +33,8 @@ def read(files: Sequence[Path], request: Request) -> Recording:
                 raise DataError(f"{path}: Its arrays are not Dreamer's, or differ in length. Move it away.")
             counts.append(len(file["action"]))
             skipped = file.skipped
+            # Opening a file costs more than reading all of it but its frames.
+            kept.append({name: a[:] for name, a in file.items() if a.nbytes <= _KEPT_ROW * len(a)})
     stops = np.cumsum(counts)
     starts = stops - counts
 
@@ -39,12 +42,14 @@ def read(files: Sequence[Path], request: Request) -> Recording:
         def read_rows(start: int, stop: int) -> np.ndarray:
             parts = []
             for index in range(np.searchsorted(stops, start, "right"), np.searchsorted(starts, stop)):
-                with open_arrays(ordered[index]) as file:
-                    if name not in file or file[name].shape[1:] != shape:
-                        raise DataError(
-                            f"{ordered[index]}: It lacks {name!r} of shape {shape}. Move it away."
-                        )
-                    parts.append(file[name][max(start - starts[index], 0) : stop - starts[index]])
+                rows = slice(max(start - starts[index], 0), stop - starts[index])
+                if layouts[index].get(name, (None,))[0] != shape:
+                    raise DataError(f"{ordered[index]}: It lacks {name!r} of shape {shape}. Move it away.")
+                if name in kept[index]:
+                    parts.append(kept[index][name][rows])
+                else:
+                    with open_arrays(ordered[index]) as file:
+                        parts.append(file[name][rows])
             return np.concatenate(parts)
 
         shape = layouts[0][name][0]

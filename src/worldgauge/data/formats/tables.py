@@ -1,11 +1,13 @@
 """Tables whose columns the caller names: CSV and its kin, Parquet and Arrow."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
 import numpy as np
 
 from worldgauge.data.access import some
+from worldgauge.data.episodes import Episode
 from worldgauge.data.formats import arrow, flat
 from worldgauge.data.formats.columns import USUAL_NAMES, Columns, other_keys, usual
 from worldgauge.data.formats.recording import Recording, Request, find, plain
@@ -54,10 +56,7 @@ def read(path: Path, is_text: bool, request: Request) -> Recording:
     if len(recording.episodes) == 1 and request.select is None and not others.keys() & _MARKERS:
         _refuse_unnamed_episodes(table, {*seen, *acting, *keys.values()})
     if _is_discrete(action):
-        for episode in recording.episodes:
-            if np.isfinite(episode.action).all():  # otherwise the NaN is reported, with its step
-                indices = episode.action.astype(np.int64)
-                vars(episode)["action"] = indices[:, 0] if indices.shape[1] == 1 else indices
+        recording.episodes = [_with_indices(episode) for episode in recording.episodes]
     if columns.obs[""].shape[1:] == (len(seen),):
         recording.names = list(request.obs) or seen
     return recording
@@ -119,6 +118,13 @@ def _is_discrete(action: np.ndarray) -> bool:
     """Whole numbers from 0 up are indices. A negative one shows a quantity, such as a force of ±1."""
     values = action[np.isfinite(action)]
     return action.ndim == 2 and bool(((values >= 0) & (values < 2**31) & (values % 1 == 0)).all())
+
+
+def _with_indices(episode: Episode) -> Episode:
+    if not np.isfinite(episode.action).all():
+        return episode  # to be refused later, with the step
+    indices = episode.action.astype(np.int64)
+    return replace(episode, action=indices[:, 0] if indices.shape[1] == 1 else indices)
 
 
 def _refuse_unnamed_episodes(table: Table, used: set[str]) -> None:
