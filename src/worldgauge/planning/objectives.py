@@ -1,0 +1,148 @@
+"""What a planner maximises."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from worldgauge.arrays import to_numpy
+from worldgauge.data.episodes import Observations, fields_of
+from worldgauge.envs.spaces import map_obs
+from worldgauge.errors import WorldgaugeError
+from worldgauge.models.heads import mean_of, scalar_mean
+from worldgauge.models.protocol import Prediction
+from worldgauge.planning.arguments import require_numbers
+from worldgauge.rollout.outputs import SCALAR_HEADS
+from worldgauge.rollout.runner import Runner
+
+
+class ObjectiveError(WorldgaugeError):
+    """An objective that cannot be computed from a prediction."""
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The score of a plan: Σₖ γᵏ · aliveₖ · gainₖ + γᴴ · alive_H · value_H.
+
+    Args:
+        function: `function(prediction, action)` gives each row's gain, [batch]. Each head is a NumPy array,
+            the mean where the model gave a distribution. By default the gain is the reward head.
+        discount: γ. By default the model's `discount`, or 1.
+        survival: whether each step is weighted by the predicted chance that the episode is still running.
+        bootstrap: whether the value head ends the sum, where there is one. By default only with the reward
+            head, since a value is in that head's units.
+    """
+
+    function: Callable[[Prediction, np.ndarray], Any] | None = None
+    discount: float | None = None
+    survival: bool = True
+    bootstrap: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.function is not None and not callable(self.function):
+            raise WorldgaugeError(
+                f"The objective is {self.function!r}. Give function(prediction, action), or a Goal."
+            )
+        if self.discount is not None:
+            require_numbers(self, "discount", zero=False, most=1)
+
+    @property
+    def gamma(self) -> float:
+        return self.discount or 1.0
+
+    @property
+    def bootstraps(self) -> bool:
+        return self.function is None if self.bootstrap is None else self.bootstrap
+
+    def for_model(self, runner: Runner) -> "Objective":
+        """The same, with what it leaves to the model filled in."""
+        return replace(self, discount=self.discount or getattr(runner.model, "discount", None))
+
+    def gain(self, prediction: Prediction, action: np.ndarray) -> np.ndarray:
+        if self.function is None:
+            if prediction.reward is None:
+                raise ObjectiveError(
+                    "The model has no reward head to plan with. Give objective=function(prediction, action), "
+                    "or a Goal."
+                )
+            return scalar_mean(prediction.reward)
+        means = prediction.map(mean_of)
+        flat = {name: head.reshape(-1) for name, head in means.heads() if name in SCALAR_HEADS}
+        try:
+            gain = to_numpy(self.function(replace(means, **flat), action))
+        except WorldgaugeError:
+            raise
+        except Exception as error:
+            filled = ", ".join(name for name, _ in prediction.heads())
+            raise ObjectiveError(
+                f"The objective raised {type(error).__name__}: {error}. It is called as function(prediction, "
+                f"action) on a batch, and the prediction had these heads: {filled}."
+            ) from error
+        if gain.shape not in ((len(action),), (len(action), 1)) or gain.dtype.kind not in "biuf":
+            raise ObjectiveError(
+                f"The objective gave {gain.dtype} of shape {gain.shape} for a batch of {len(action)}. "
+                "Return one number for each row."
+            )
+        return gain.reshape(-1)
+
+    def going_on(self, prediction: Prediction) -> np.ndarray | float:
+        """The chance that the episode continues after this step."""
+        if not self.survival or prediction.terminated is None:
+            return 1.0
+        return 1.0 - scalar_mean(prediction.terminated)
+
+    def value(self, prediction: Prediction) -> np.ndarray | None:
+        """What is still to come after this step, if the model says."""
+        return scalar_mean(prediction.value) if self.bootstraps and prediction.value is not None else None
+
+    def total(self, steps: Iterable[Prediction], actions: np.ndarray) -> np.ndarray:
+        """[batch]: the score of each rollout, from its predictions and its actions, [batch, steps, ...]."""
+        total = np.zeros(len(actions))
+        weight: Any = 1.0
+        for step, prediction in enumerate(steps):
+            total += _weighted(weight, self.gain(prediction, actions[:, step]))
+            weight = _weighted(weight, self.gamma * self.going_on(prediction))
+        value = self.value(prediction)
+        return total if value is None else total + _weighted(weight, value)
+
+
+def _weighted(weight: Any, values: Any) -> Any:
+    """What a model says after a certain end counts for nothing, even if it is NaN."""
+    return weight * values if np.ndim(weight) == 0 else np.where(weight == 0, 0.0, weight * values)
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """Closeness to one observation: each step costs its mean squared distance from it in latent space.
+
+    A model with no latent head is steered by the distance between observations.
+    """
+
+    obs: Any = field(repr=False)
+    discount: float | None = None
+
+    def for_model(self, runner: Runner) -> Objective:
+        goal = map_obs(lambda part: np.asarray(part)[None], self.obs)
+
+        def encode(obs: Observations) -> Any:
+            return mean_of(runner.observe(None, None, obs, np.random.default_rng(0))[1].latent)
+
+        latent = encode(goal)
+        target = fields_of(goal if latent is None else latent)
+
+        def closeness(prediction: Prediction, action: np.ndarray) -> np.ndarray:
+            reached = prediction.obs if latent is None else prediction.latent
+            # The true simulator has no latent, so its observations go through the model's encoder.
+            parts = fields_of(encode(prediction.obs) if reached is None else reached)
+            gaps = [
+                (part - target[key].astype(float)).reshape(len(action), -1) for key, part in parts.items()
+            ]
+            return -np.square(np.hstack(gaps)).mean(1)
+
+        # With costs, an ending would look like a way out of them.
+        return Objective(closeness, self.discount or 1.0, survival=False)
+
+
+def as_objective(given: Any) -> Objective | Goal:
+    return given if isinstance(given, Objective | Goal) else Objective(given)

@@ -1,0 +1,187 @@
+"""Playing real episodes with a planner, all in step so that each decision is one batch."""
+
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from worldgauge.data.episodes import Episode, Episodes
+from worldgauge.envs.collecting import require_integer
+from worldgauge.envs.making import EnvLike, env_factory
+from worldgauge.envs.simulator import Simulator
+from worldgauge.envs.spaces import map_obs, stack
+from worldgauge.errors import WorldgaugeError
+from worldgauge.planning.objectives import as_objective
+from worldgauge.planning.problem import BATCH, Plan, Planner, Position, Problem
+from worldgauge.planning.space import ActionSpace
+from worldgauge.rollout.runner import Runner
+
+
+@dataclass(frozen=True)
+class Played:
+    """Real episodes, one for each seed and in their order."""
+
+    episodes: Episodes
+    """After a tree search, an episode's `policy` holds the share of the visits that each action got."""
+    values: list[np.ndarray]
+    """By episode and step: what the planner expected, such as the root's value. NaN before its first plan."""
+    cut: np.ndarray
+    """Which episodes were stopped by `max_steps`, and not by the environment."""
+    blind: np.ndarray
+    """Which episodes hold a decision for which the predictions were not finite."""
+    finite: bool
+    """Whether every plan that was tried had a finite score."""
+
+    @property
+    def returns(self) -> np.ndarray:
+        """The undiscounted sum of each episode's real rewards."""
+        return np.array([np.sum(episode.reward) for episode in self.episodes])  # type: ignore[arg-type]
+
+
+def play(
+    model: Any,
+    env: EnvLike,
+    planner: Planner | None,
+    *,
+    seeds: Iterable[int],
+    objective: Any = None,
+    max_steps: int | None = None,
+    particles: int = 1,
+    seed: int = 0,
+) -> Played:
+    """Play one episode for each reset seed, with `planner` imagining in `model`.
+
+    Args:
+        planner: None takes random actions.
+        objective: an `Objective`, a `Goal` or a function(prediction, action). By default the reward head.
+        max_steps: where to cut an episode off. By default the environment's time limit, or 1,000 without one.
+        particles: the draws that each plan's score is a mean of, for a stochastic model.
+        seed: decides the planner's and the model's draws.
+    """
+    require_integer("particles", particles, least=1)
+    require_integer("seed", seed, least=0)
+    runner = Runner(model)
+    with closing(Simulator(env_factory(env)())) as simulator:
+        space = ActionSpace(simulator.actions.space, getattr(model, "frame_skip", 1))
+    with runner.running():
+        problem = Problem(
+            runner, space, as_objective(objective).for_model(runner), runner.seeded(seed, 0), BATCH
+        )
+        return play_out(
+            problem,
+            env,
+            planner,
+            list(seeds),
+            np.random.default_rng([seed, 1]),
+            max_steps=max_steps,
+            particles=particles,
+            context=getattr(model, "context", 1),
+        )
+
+
+def play_out(
+    problem: Problem,
+    env: EnvLike,
+    planner: Planner | None,
+    seeds: Sequence[int],
+    rng: np.random.Generator,
+    *,
+    max_steps: int | None = None,
+    particles: int = 1,
+    context: int = 1,
+    progress: Callable[[int, int], None] | None = None,
+) -> Played:
+    """`play` for any dynamics. Actions are random until `context` observations have been seen."""
+    if not seeds:
+        raise WorldgaugeError("seeds is empty. Give one reset seed for each episode, such as range(10).")
+    if max_steps is not None:
+        require_integer("max_steps", max_steps, least=1)
+    dynamics, space, make = problem.dynamics, problem.space, env_factory(env)
+    with ExitStack() as opened:
+        games = [_Game(opened.enter_context(closing(Simulator(make()))), seed, max_steps) for seed in seeds]
+        running, state, action, rest = games, None, None, None
+        seen, due, finite = 0, 0, True
+        while running:
+            if planner is not None:
+                obs = stack([game.obs[-1] for game in running])
+                taken = None if action is None else np.repeat(space.held(action), particles, 0)
+                repeated = map_obs(lambda part: np.repeat(part, particles, 0), obs)
+                state, posterior = dynamics.observe(state, taken, repeated, problem.rng)
+            seen += 1
+            if planner is None or seen < context:
+                action = space.random(rng, len(running))
+            else:
+                if not due:
+                    plan = planner.plan(problem, Position(state, posterior, obs, particles), rng, rest)
+                    rest, due, finite = plan.actions, getattr(planner, "replan", 1), finite and plan.finite
+                    for row, game in enumerate(running):
+                        game.note(plan, row)
+                assert rest is not None
+                action, rest, due = rest[:, 0], rest[:, 1:], due - 1
+            going = np.flatnonzero(
+                [g.take(a, space.frame_skip) for g, a in zip(running, action, strict=True)]
+            )
+            if planner is not None and 0 < len(going) < len(running):
+                state = dynamics.select(state, (going[:, None] * particles + np.arange(particles)).ravel())
+            running, action = [running[row] for row in going], action[going]
+            rest = None if rest is None else rest[going]
+            if progress is not None:
+                limit = games[0].limit
+                progress(min(seen * space.frame_skip, limit) if running else limit, limit)
+    return Played(
+        Episodes(
+            [game.episode() for game in games], open_loop=planner is None, source=games[0].simulator.name
+        ),
+        [np.array(game.values) for game in games],
+        np.array([not (game.terminated or game.truncated) for game in games]),
+        np.array([game.blind for game in games]),
+        finite,
+    )
+
+
+class _Game:
+    """One real episode as it is played."""
+
+    def __init__(self, simulator: Simulator, seed: int, max_steps: int | None) -> None:
+        self.simulator, self.seed, self.limit = simulator, int(seed), max_steps or simulator.max_steps
+        self.actions: list[np.ndarray] = []
+        self.rewards: list[float] = []
+        self.values: list[float] = []
+        self.shares: list[np.ndarray | None] = []
+        self.terminated = self.truncated = self.blind = False
+        self.value, self.share = np.nan, None
+        self.obs = [self._call(simulator.reset, self.seed)]
+
+    def note(self, plan: Plan, row: int) -> None:
+        self.value = plan.value[row]
+        self.share = None if plan.visits is None else plan.visits[row] / plan.visits[row].sum()
+        self.blind |= not np.isfinite(self.value)
+
+    def take(self, action: np.ndarray, times: int) -> bool:
+        """Whether the episode goes on after it."""
+        for _ in range(times):
+            obs, reward, self.terminated, self.truncated = self._call(self.simulator.step, action)
+            self.obs.append(obs)
+            self.actions.append(action)
+            self.rewards.append(reward)
+            self.values.append(self.value)
+            self.shares.append(self.share)
+            if self.terminated or self.truncated or len(self.rewards) == self.limit:
+                return False
+        return True
+
+    def episode(self) -> Episode:
+        policy = None if self.shares[0] is None else np.array(self.shares)
+        actions, rewards = np.array(self.actions), np.array(self.rewards)
+        return Episode(stack(self.obs), actions, rewards, self.terminated, seed=self.seed, policy=policy)
+
+    def _call(self, method: Callable[[Any], Any], argument: Any) -> Any:
+        try:
+            return method(argument)
+        except Exception as error:
+            raise WorldgaugeError(
+                f"{self.simulator.name} failed at step {len(self.rewards)} of the planned episode with "
+                f"reset seed {self.seed}: {type(error).__name__}: {error}"
+            ) from error

@@ -1,0 +1,76 @@
+"""Distributions over plans, which a sampling planner draws from and refits."""
+
+import numpy as np
+
+from worldgauge.planning.space import ActionSpace
+
+UNSEEN = 1e-6
+"""The share that an action keeps when no elite takes it."""
+WARM_SHARE = 0.5
+"""How much of a discrete step's probability starts on the last plan's action."""
+
+
+class Gaussian:
+    """Over continuous plans, [episodes, steps, ...], clipped to the bounds."""
+
+    def __init__(
+        self,
+        space: ActionSpace,
+        shape: tuple[int, int],
+        start: np.ndarray | None,
+        spread: float,
+        smooth: float,
+    ) -> None:
+        self.space = space
+        full = (*shape, *space.shape)
+        self.mean = np.broadcast_to((space.low + space.high) / 2, full) if start is None else start
+        self.std = np.broadcast_to(spread * (space.high - space.low) / 2, full)
+        steps = np.arange(shape[1])
+        # The factor of a correlation of smooth ** |i - j| between steps.
+        self.mixing = np.tril(smooth ** np.abs(steps[:, None] - steps)) * np.where(
+            steps, (1 - smooth**2) ** 0.5, 1
+        )
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        episodes, steps, *shape = self.mean.shape
+        white = rng.standard_normal((episodes, count, *shape, steps), np.float32)
+        noise = (white.reshape(-1, steps) @ self.mixing.T.astype(np.float32)).reshape(white.shape)
+        plans = np.moveaxis(noise, -1, 2) * self.std[:, None] + self.mean[:, None]
+        return np.clip(plans, self.space.low, self.space.high, out=plans).astype(self.space.dtype)
+
+    def refit(self, plans: np.ndarray, weights: np.ndarray, momentum: float, narrow: bool) -> None:
+        mean = np.einsum("ep,ep...->e...", weights, plans)
+        if narrow:
+            std = np.sqrt(np.einsum("ep,ep...->e...", weights, np.square(plans - mean[:, None])))
+            self.std = momentum * self.std + (1 - momentum) * std
+        self.mean = momentum * self.mean + (1 - momentum) * mean
+
+    def centre(self) -> np.ndarray:
+        return np.clip(self.mean, self.space.low, self.space.high).astype(self.space.dtype)
+
+
+class Tabular:
+    """Over discrete plans: an independent choice for each step and each element of the action."""
+
+    def __init__(self, space: ActionSpace, shape: tuple[int, int], start: np.ndarray | None) -> None:
+        self.space = space
+        self.values = space.low[..., None] + np.arange(int((space.high - space.low).max()) + 1)
+        self.allowed = self.values <= space.high[..., None]
+        uniform = self.allowed / self.allowed.sum(-1, keepdims=True)
+        self.probs = np.broadcast_to(uniform, (*shape, *uniform.shape))
+        if start is not None:
+            self.probs = (1 - WARM_SHARE) * self.probs + WARM_SHARE * (start[..., None] == self.values)
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        edges = self.probs.cumsum(-1)[:, None]
+        uniform = rng.random((len(edges), count, *edges.shape[2:-1]))
+        passed = sum(uniform >= edges[..., index] for index in range(edges.shape[-1]))
+        return np.minimum(self.space.low + passed, self.space.high).astype(self.space.dtype)
+
+    def refit(self, plans: np.ndarray, weights: np.ndarray, momentum: float, narrow: bool) -> None:
+        shares = np.einsum("ep,ep...->e...", weights, plans[..., None] == self.values)
+        probs = self.probs**momentum * (shares + UNSEEN) ** (1 - momentum) * self.allowed
+        self.probs = probs / probs.sum(-1, keepdims=True)
+
+    def centre(self) -> np.ndarray:
+        return (self.space.low + self.probs.argmax(-1)).astype(self.space.dtype)

@@ -1,0 +1,61 @@
+"""The settings of the `control` check."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from worldgauge.data.episodes import Episode
+from worldgauge.errors import WorldgaugeError
+from worldgauge.planning.arguments import require_counts, require_numbers
+from worldgauge.planning.objectives import Goal, Objective, as_objective
+from worldgauge.planning.problem import Planner
+
+PLANNERS = ("shooting", "cem", "mppi", "tree", "policy")
+
+
+@dataclass(frozen=True)
+class Control:
+    """How the `control` check plans. Whatever is left out is chosen from the heads and the action space.
+
+    Args:
+        planner: a planner, which is run as it is, or one of the names "shooting", "cem", "mppi", "tree" and
+            "policy", which is sized to the budget.
+        objective: an `Objective`, a `Goal` or a function(prediction, action). By default the reward head.
+        episodes: how many each subject plays.
+        max_steps: where to cut an episode off. By default the environment's time limit.
+        success: `success(episode)` says whether a played `Episode` counts as one.
+        particles: the draws behind each plan's score. By default 4 for a stochastic model, else 1.
+        effort: multiplies the default budgets for the model and the simulator.
+    """
+
+    planner: Planner | str | None = None
+    objective: Objective | Goal | Callable[..., Any] | None = None
+    episodes: int | None = None
+    max_steps: int | None = None
+    success: Callable[[Episode], bool] | None = None
+    particles: int | None = None
+    effort: float = 1.0
+
+    def __post_init__(self) -> None:
+        planner = self.planner
+        if isinstance(planner, str) and planner.lower() in PLANNERS:
+            object.__setattr__(self, "planner", planner.lower())
+        elif planner is not None and (isinstance(planner, type) or not hasattr(planner, "plan")):
+            raise WorldgaugeError(
+                f"The planner is {planner!r}. Give one, such as wg.planning.CEM(horizon=20), or one of "
+                f"the names {', '.join(PLANNERS)}."
+            )
+        as_objective(self.objective)
+        for name, most in (("episodes", 10_000), ("max_steps", 10**7), ("particles", 10_000)):
+            if getattr(self, name) is not None:
+                require_counts(self, name, most=most)
+        require_numbers(self, "effort", zero=False)
+        if self.success is not None and not callable(self.success):
+            raise WorldgaugeError(
+                f"success is {self.success!r}. Give a function of an Episode that returns a bool."
+            )
+
+
+def as_control(given: Any) -> Control:
+    """From what `evaluate` takes as `control=`: settings, a planner, a planner's name, or None."""
+    return given if isinstance(given, Control) else Control(given)

@@ -1,0 +1,75 @@
+"""The walks down and up a batch of search trees. Node 0 is a root, and simulation s adds node s + 1."""
+
+import numba
+import numpy as np
+
+
+@numba.njit(cache=True)
+def descend(
+    children: np.ndarray,
+    prior: np.ndarray,
+    visits: np.ndarray,
+    total: np.ndarray,
+    gain: np.ndarray,
+    carry: np.ndarray,
+    bounds: np.ndarray,
+    exploration: float,
+    most_depth: int,
+    turn: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each tree's node and action at which to expand, by MuZero's pUCT rule. `turn` breaks ties.
+
+    The action is -1 at a node that is not to be expanded: an ending, or one at the greatest depth.
+    """
+    trees, _, choices = children.shape
+    nodes, actions = np.zeros(trees, np.int64), np.zeros(trees, np.int64)
+    for tree in range(trees):
+        node, depth, chosen = 0, 0, -1
+        low, span = bounds[tree, 0], bounds[tree, 1] - bounds[tree, 0]
+        while depth < most_depth and carry[tree, node] > 0:
+            count = visits[tree, node]
+            weight = np.sqrt(count) * (exploration + np.log((count + 19653) / 19652))
+            best, chosen = -np.inf, 0
+            for offset in range(choices):
+                action = (offset + turn[tree] + depth * turn[tree] // 7) % choices
+                child = children[tree, node, action]
+                score = weight * prior[tree, node, action]
+                if child:
+                    score /= 1 + visits[tree, child]
+                    if span > 0:
+                        worth = (
+                            gain[tree, child] + carry[tree, child] * total[tree, child] / visits[tree, child]
+                        )
+                        score += (worth - low) / span
+                if score > best:
+                    best, chosen = score, action
+            if not children[tree, node, chosen]:
+                break
+            node, depth, chosen = children[tree, node, chosen], depth + 1, -1
+        nodes[tree], actions[tree] = node, chosen
+    return nodes, actions
+
+
+@numba.njit(cache=True)
+def back_up(
+    leaves: np.ndarray,
+    values: np.ndarray,
+    parent: np.ndarray,
+    visits: np.ndarray,
+    total: np.ndarray,
+    gain: np.ndarray,
+    carry: np.ndarray,
+    bounds: np.ndarray,
+) -> None:
+    """Add each leaf's value to the nodes above it, and widen the tree's range of action values."""
+    for tree in range(len(leaves)):
+        node, value = leaves[tree], values[tree]
+        while True:
+            visits[tree, node] += 1
+            total[tree, node] += value
+            if node == 0:
+                break
+            worth = gain[tree, node] + carry[tree, node] * total[tree, node] / visits[tree, node]
+            bounds[tree, 0], bounds[tree, 1] = min(bounds[tree, 0], worth), max(bounds[tree, 1], worth)
+            value = gain[tree, node] + carry[tree, node] * value
+            node = parent[tree, node]
