@@ -1,0 +1,65 @@
+"""The report's figures, drawn with matplotlib's object API. They show what a check measured, and compute nothing.
+
+To give a check figures, add a module named after it, such as `figures/actions.py`. It is found by that name:
+
+    from worldgauge.report.figures import Chart, drawing
+    from worldgauge.report.selecting import by
+
+    def charts(report: Report) -> Iterator[Chart]:
+        if subjects := by(report, "actions/effect", "subject"):
+            figure = drawing.curves(subjects, "Effect of the action")
+            yield Chart("actions/effect", "A title", "How to read it.", figure)
+
+`charts` runs only where the check did, and inside our style, in which text is never read as mathtext. It yields
+nothing for a measure or an exhibit that the report lacks, and must bear NaN, infinity and a single step. The page
+shows every measure as a table anyway, so draw only what a table cannot say: each figure costs about 40 ms.
+
+    selecting.by(report, name, label)     a measure's series by "subject", "condition", "dimension", "split" or "task"
+    drawing.curves(series, ylabel)        curves with bands, coloured by subject, on axes that bear a blow-up
+    drawing.rows(labels, groups, xlabel)  estimates with their intervals, a row for each label
+    drawing.film_strip(rows, columns)     frames, from the base 64 PNGs that `checks.examples.png` makes
+    style.panel(xlabel, ylabel)           empty axes, to draw on yourself; `style.finish` then adds the legend
+    drawing.curve(axes, x, value, ...)    one curve with its band
+    style.look(subject)                   a subject's colour and dashes
+
+Never use pyplot, a layout engine or a title. Pass users' text through `wording.shortened`.
+"""
+
+import importlib
+import importlib.util
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from worldgauge.report.report import Report
+from worldgauge.report.selecting import checks_in_order
+from worldgauge.report.summary import QUESTIONS
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Chart(NamedTuple):
+    name: str
+    """Its key in `figures`, as "check/what"."""
+    title: str
+    caption: str
+    figure: "Figure"
+    span: Literal["third", "half", "full"] = "half"
+    """Of the page's width. `style.WIDTHS` has the inches for each."""
+
+
+def charts(report: Report) -> dict[str, list[Chart]]:
+    """By check."""
+    from worldgauge.report.figures.style import styled
+
+    ran = [check for check in checks_in_order(report) if check in QUESTIONS and check not in report.skipped]
+    with styled():
+        return {
+            check: list(importlib.import_module(f"{__name__}.{check}").charts(report))
+            for check in ran
+            if importlib.util.find_spec(f"{__name__}.{check}")
+        }
+
+
+def figures(report: Report) -> dict[str, "Figure"]:
+    """The page's figures by name, for papers and loggers. They are new at each call, and unknown to pyplot."""
+    return {chart.name: chart.figure for drawn in charts(report).values() for chart in drawn}

@@ -1,0 +1,83 @@
+"""Whether the forecasts' intervals hold, and how wide they are."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from worldgauge.report.figures import Chart, drawing, style
+from worldgauge.report.figures.scales import Scale, finite
+from worldgauge.report.report import Report
+from worldgauge.report.selecting import few_steps, overall
+
+
+def charts(report: Report) -> Iterator[Chart]:
+    exhibit = report.exhibits.get("calibration")
+    usable = [at for at, row in enumerate(exhibit["observed"]) if np.isfinite(row).all()] if exhibit else []
+    if exhibit and usable:
+        positions = {exhibit["steps"][at]: at for at in usable}
+        chosen = few_steps(positions)
+        shown = {
+            positions[step]: colour for step, colour in zip(chosen, style.RAMP[-len(chosen) :], strict=True)
+        }
+        yield Chart(
+            "calibration/reliability",
+            "Reliability",
+            "Under the diagonal the intervals are too narrow, and above it too wide. It is the mean over "
+            "dimensions, whose faults can cancel; verdicts judge each alone.",
+            _reliability(exhibit, shown),
+        )
+        yield Chart(
+            "calibration/pit",
+            "Where the truth falls in the forecast (PIT)",
+            "Flat is calibrated. A U means too narrow, a hump too wide, and a slope biased.",
+            _pit(exhibit, shown),
+        )
+    if coverage := {
+        f"{level}% interval": each for level in (90, 50) if (each := overall(report, f"obs/coverage{level}"))
+    }:
+        yield Chart(
+            "calibration/coverage",
+            "Coverage along the rollout",
+            "Each curve should stay on its rule, at 90% and at 50%.",
+            drawing.curves(coverage, "Holds the truth", marks=[0.5, 0.9], scale=Scale(0, 1.03), percent=True),
+        )
+    error, width = overall(report, "obs/nrmse"), overall(report, "obs/relative_sharpness")
+    if width:
+        both = (
+            {"real error": error, "predicted deviation": width} if error else {"predicted deviation": width}
+        )
+        yield Chart(
+            "calibration/sharpness",
+            "Sharpness beside the error",
+            "Calibrated, the two agree. Where both are large, wide intervals are covering for a poor mean.",
+            drawing.curves(both, "Share of the data's spread"),
+        )
+
+
+def _reliability(exhibit: dict[str, Any], shown: dict[int, str]) -> Figure:
+    axes = style.panel("Nominal coverage", "Observed coverage")
+    axes.plot([0, 1], [0, 1], color=style.INK, linewidth=0.7, label="calibrated")
+    for at, colour in shown.items():
+        numbers = (exhibit[key][at] for key in ("observed", "low", "high"))
+        label = f"step {exhibit['steps'][at]}"
+        drawing.curve(axes, exhibit["levels"], *numbers, color=colour, marker="o", markersize=3, label=label)
+    for along in "xy":
+        drawing.set_scale(axes, along, Scale(0, 1.02), percent=True)
+    return style.finish(axes)
+
+
+def _pit(exhibit: dict[str, Any], shown: dict[int, str]) -> Figure:
+    axes = style.panel("Quantile of the forecast at which the truth lies", "Density")
+    axes.axhline(1, color=style.INK, linewidth=0.7, label="calibrated")
+    density = np.array([exhibit["pit"][at] for at in shown]) * len(exhibit["pit"][0])
+    edges = np.linspace(0, 1, density.shape[1] + 1)
+    for heights, (at, colour) in zip(density, shown.items(), strict=True):
+        axes.stairs(heights, edges, fill=True, color=colour, alpha=0.08, linewidth=0)
+        axes.step(
+            edges, [*heights, heights[-1]], where="post", color=colour, label=f"step {exhibit['steps'][at]}"
+        )
+    axes.set_xlim(0, 1)
+    axes.set_ylim(0, max(2, 1.08 * finite(density).max(initial=0)))
+    return style.finish(axes)

@@ -1,0 +1,203 @@
+"""The kinds of figure that checks share: curves with bands, rows of estimates, and film strips."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from worldgauge.checks.results import MODEL, Series
+from worldgauge.report.figures import style
+from worldgauge.report.figures.scales import Scale, fit
+from worldgauge.report.selecting import BASELINES
+from worldgauge.report.wording import shortened, subject_name
+from worldgauge.stats.estimate import Estimate
+
+MOST_POINTS = 400
+MOST_CURVES = 8
+MOST_ROWS = 16
+_MARKERS = "osDv^P"
+
+
+def curve(
+    axes: Axes,
+    x: ArrayLike,
+    value: ArrayLike,
+    low: ArrayLike | None = None,
+    high: ArrayLike | None = None,
+    *,
+    shade: float = 0.18,
+    **look: Any,
+) -> None:
+    """A line and its band. A single point gets a marker and a bar."""
+    at = np.asarray(x, dtype=float)
+    kept = np.unique(np.linspace(0, len(at) - 1, MOST_POINTS).round().astype(int))
+    at, line = at[kept], np.asarray(value, dtype=float)[kept]
+    lone = np.isfinite(line).sum() == 1
+    (drawn,) = axes.plot(at, line, **({"marker": "o", "markersize": 5} if lone else {}) | look)
+    if low is None or high is None:
+        return
+    edges = np.asarray(low, dtype=float)[kept], np.asarray(high, dtype=float)[kept]
+    if lone:
+        axes.vlines(at, *edges, color=drawn.get_color(), linewidth=1.2)
+    elif np.isfinite(edges).all(0).any():
+        axes.fill_between(at, *edges, color=drawn.get_color(), alpha=shade, linewidth=0)
+
+
+def curve_panel(
+    series: Mapping[str, Series],
+    ylabel: str,
+    *,
+    marks: Sequence[float] = (),
+    scale: Scale | None = None,
+    percent: bool = False,
+    xlabel: str = "Steps ahead",
+    **layout: Any,
+) -> Axes:
+    """As `curves`, left open to draw more on. End with `style.finish`."""
+    shown = dict(list(series.items())[:MOST_CURVES])
+    scale = scale or _curve_scale(list(shown.values()), marks)
+    axes = style.panel(xlabel, ylabel + (" (log scale)" if scale.log else ""), **layout)
+    set_scale(axes, "y", scale, percent)
+    steps = sorted({step or 0 for each in shown.values() for step in each.steps})
+    for position, (label, each) in enumerate(shown.items()):
+        look, x = style.look(label, position), np.array([step or 0 for step in each.steps], dtype=float)
+        name, value = shortened(subject_name(label), 28), np.array(each.value, dtype=float)
+        if len(broken := np.flatnonzero(~np.isfinite(value))):
+            name += f" (× not finite at {each.steps[broken[0]]})"
+        if len(steps) == 1:
+            x += 0.1 * (position - (len(shown) - 1) / 2)
+        numbers = map(scale.near, (value, each.low, each.high))
+        curve(axes, x, *numbers, label=name, shade=0.1 if each.subject != MODEL else 0.2, **look)
+        _mark_exits(axes, scale, x, value, look["color"])
+    margin = (steps[-1] - steps[0]) / 50 or 0.5
+    axes.set_xlim(steps[0] - margin, steps[-1] + margin)
+    style.tick_plainly(axes.xaxis, whole=True)
+    for mark in marks:
+        axes.axhline(mark, color=style.INK, linewidth=0.7, zorder=1.5)
+    return axes
+
+
+def curves(series: Mapping[str, Series], ylabel: str, **options: Any) -> Figure:
+    """A curve with its band for each label, such as a subject or a condition.
+
+    `marks` are levels to rule across, `scale` fixes the axis, and `percent` labels shares. A triangle shows where
+    a curve leaves the axis, and a cross where it stops being finite.
+    """
+    return style.finish(curve_panel(series, ylabel, **options))
+
+
+def _curve_scale(shown: list[Series], marks: Sequence[float]) -> Scale:
+    """Follow the model and the lowest baseline. The other baselines may run off the top."""
+    lowest: dict[int | None, float] = {}
+    for each in shown:
+        for step, value in zip(each.steps, each.value, strict=True) if each.subject in BASELINES else ():
+            lowest[step] = np.fmin(lowest.get(step, np.nan), value)
+    own = [value for each in shown if each.subject not in BASELINES for value in each.value]
+    rest = [value for each in shown for value in (*each.value, *each.low, *each.high)]
+    return fit(own, list(lowest.values()), rest, marks)
+
+
+def _mark_exits(axes: Axes, scale: Scale, x: np.ndarray, value: np.ndarray, colour: str) -> None:
+    broken = ~np.isfinite(value)
+    # Sampling noise can leave an error a hair under zero, which is no exit.
+    under = value < scale.low - (0 if scale.log else (scale.high - scale.low) / 100)
+    for marker, outside, edge in (
+        ("x", broken, scale.high),
+        ("^", ~broken & (value > scale.high), scale.high),
+        ("v", ~broken & under, scale.low),
+    ):
+        if outside.any():
+            axes.plot(
+                x[outside.argmax()], edge, marker, color=colour, markersize=5.5, clip_on=False, zorder=4
+            )
+
+
+def set_scale(axes: Axes, along: str, scale: Scale, percent: bool = False) -> None:
+    if scale.log:
+        axes.set(**{f"{along}scale": "log"})
+    getattr(axes, f"set_{along}lim")(scale.low, scale.high)
+    style.tick_plainly(getattr(axes, f"{along}axis"), log=scale.log, percent=percent)
+
+
+def rows(
+    labels: Sequence[str],
+    groups: Mapping[str, Sequence[Estimate | None]],
+    xlabel: str,
+    *,
+    marks: Sequence[float] = (),
+    colours: Sequence[str] = (),
+    scale: Scale | None = None,
+    percent: bool = False,
+) -> Figure:
+    """A row for each of the first `MOST_ROWS` labels, and in it a point with its interval for each group."""
+    names = [shortened(label, 24) for label in labels[:MOST_ROWS]]
+    blank = Estimate(np.nan, np.nan, np.nan, 0)
+    numbers = np.array([[each or blank for each in group[: len(names)]] for group in groups.values()], float)
+    scale = scale or fit(numbers[..., 0], (), numbers[..., 1:3], marks)
+    left = max(0.62, 0.2 + 0.068 * max(map(len, names)))
+    axes = style.panel(
+        xlabel + (" (log scale)" if scale.log else ""),
+        left=left,
+        height=min(3.9, max(1.7, 1 + 0.24 * len(names))) if len(names) < 5 or len(names) > 8 else 2.9,
+    )
+    set_scale(axes, "x", scale, percent)
+    axes.xaxis.grid(True)
+    axes.set_yticks([])
+    axes.set_ylim(len(names) - 0.5, -0.5)
+    for row, name in enumerate(names):
+        axes.text(-0.02, row, name, ha="right", va="center", transform=axes.get_yaxis_transform())
+    axes.hlines(
+        np.arange(1, len(names)) - 0.5, scale.low, scale.high, color=style.RULE, linewidth=0.5, zorder=0
+    )
+    for position, (label, group) in enumerate(zip(groups, numbers, strict=True)):
+        colour = colours[position] if colours else style.look(label, position)["color"]
+        y = np.arange(len(names)) + (position - (len(groups) - 1) / 2) * min(0.22, 0.7 / len(groups))
+        value, low, high, episodes = group.T
+        axes.hlines(y, scale.near(low), scale.near(high), color=colour, linewidth=1.2)
+        beyond, broken = np.isfinite(value) & (value > scale.high), ~np.isfinite(value) & (episodes > 0)
+        named = shortened(subject_name(label), 28) if len(groups) > 1 else None
+        inside = np.where(beyond | broken, np.nan, value.clip(min=scale.low))
+        axes.plot(inside, y, _MARKERS[position % len(_MARKERS)], color=colour, label=named, clip_on=False)
+        for marker, outside in ((">", beyond), ("x", broken)):
+            if outside.any():
+                axes.plot(np.full(outside.sum(), scale.high), y[outside], marker, color=colour, clip_on=False)
+    if (~np.isfinite(numbers[..., 0]) & (numbers[..., 3] > 0)).any():
+        axes.plot([], [], "x", color=style.QUIET, label="not finite")
+    for mark in marks:
+        axes.axvline(mark, color=style.INK, linewidth=0.7, zorder=1.5)
+    return style.finish(axes)
+
+
+def film_strip(strips: Mapping[str, Sequence[str]], columns: Sequence[str]) -> Figure:
+    """A row of frames for each label. Frames are PNGs of one size, in base 64. Its chart's span is "full"."""
+    frames = np.array([[_pixels(png) for png in strip] for strip in strips.values()])
+    count, length, tall, wide = frames.shape[:4]
+    # Tiny frames are enlarged, so that the gap between two stays thin.
+    zoom = -(-48 // max(tall, wide))
+    frames = frames.repeat(zoom, 2).repeat(zoom, 3)
+    gap = 1 + max(frames.shape[2:4]) // 48
+    frames = np.pad(frames, [(0, 0), (0, 0), (0, gap), (0, gap), (0, 0)], constant_values=255)
+    tall, wide = frames.shape[2:4]
+    width, left, top = style.WIDTHS["full"], 0.95, 0.24
+    cell = min((width - left) / max(length, 8), 1.4 * wide / tall)
+    height = top + count * cell * tall / wide
+    figure = Figure((width, height))
+    axes = figure.add_axes((left / width, 0, length * cell / width, 1 - top / height))
+    mosaic = frames.swapaxes(1, 2).reshape(count * tall, length * wide, 3)
+    axes.imshow(mosaic, interpolation="none", aspect="auto", extent=(0, length, count, 0))
+    axes.set_axis_off()
+    for row, label in enumerate(strips):
+        axes.text(-0.08 / cell, row + 0.5, shortened(label, 14), ha="right", va="center")
+    for column, label in enumerate(columns):
+        axes.text(column + 0.5, -0.06 * wide / (cell * tall), label, ha="center", color=style.QUIET)
+    return figure
+
+
+def _pixels(png: str) -> np.ndarray:
+    return np.asarray(Image.open(io.BytesIO(base64.b64decode(png)), formats=["PNG"]).convert("RGB"))

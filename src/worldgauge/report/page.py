@@ -1,0 +1,97 @@
+"""The report as one page that needs no network."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from worldgauge.report import summary, tables
+from worldgauge.report.figures import Chart, charts
+from worldgauge.report.markup import framed, render
+from worldgauge.report.report import Report
+from worldgauge.report.selecting import BASELINES, checks_in_order
+from worldgauge.report.wording import listed, subject_name
+
+FAULTS = {
+    "no-skill": "No better than a trivial forecast",
+    "biased": "Forecasts lie too high or too low",
+    "overconfident": "Intervals are too narrow",
+    "underconfident": "Intervals are too wide",
+    "posterior-collapse": "The posterior ignores observations",
+    "representation-collapse": "The state holds little of the world",
+    "prior-mismatch": "The prior does not follow the posterior",
+    "ignores-actions": "Actions make no difference to it",
+    "wrong-action-effect": "Actions have the wrong effect",
+    "misaligned-actions": "Actions act at the wrong time",
+    "drifts": "Errors build up over a rollout",
+    "diverges": "Rollouts blow up",
+    "wrong-reward": "Rewards are wrong",
+    "wrong-termination": "Episodes end at the wrong time",
+    "wrong-value": "Values are wrong",
+    "wrong-policy": "The policy is wrong",
+    "fails-silently": "It fails under a shift and does not know",
+    "poor-control": "Planning with it earns little",
+    "exploitable": "A planner exploits its errors",
+}
+
+SUBJECTS = {
+    "persistence": "repeats the last observation",
+    "constant_velocity": "carries on the last change",
+    "mean": "guesses the data's mean",
+    "linear": "is a linear model of observation and action, fitted on other episodes",
+    "teacher_forced": "is the model's own one-step error at the same moments",
+}
+
+
+class Section(NamedTuple):
+    check: str
+    question: str
+    notes: list[str]
+    charts: list[Chart]
+    measures: list[tables.Measure]
+
+
+def render_page(report: Report) -> str:
+    drawn, measures = charts(report), tables.measures(report)
+    sections = [
+        Section(
+            check,
+            summary.QUESTIONS.get(check, ""),
+            report.notes.get(check, []),
+            drawn.get(check, []),
+            measures.get(check, []),
+        )
+        for check in dict.fromkeys([*checks_in_order(report), *measures])
+    ]
+    subjects = {series.subject for series in report.series}
+    return render(
+        "report.html",
+        report=report,
+        summary=summary,
+        faults=FAULTS,
+        checks=checks_in_order(report),
+        unasked=[check for check in summary.QUESTIONS if check not in checks_in_order(report)],
+        sections=[section for section in sections if section.charts or section.measures],
+        subjects={
+            subject_name(name): SUBJECTS[name] for name in (*BASELINES, "teacher_forced") if name in subjects
+        },
+        record={
+            title: list(_flat(values))
+            for title, values in (("Settings", report.settings), ("Data", report.data), ("Run", report.run))
+        },
+    )
+
+
+def render_inline(report: Report) -> str:
+    """The page, for a notebook's output."""
+    return framed(render_page(report), f"worldgauge report on {report.name}")
+
+
+def _flat(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, dict):
+            yield from _flat(value, "" if key == "versions" else f"{prefix}{key}.")
+        elif isinstance(value, list | tuple):
+            yield f"{prefix}{key}", listed(value, 40) or "none"
+        elif isinstance(value, float) and str(key).endswith("seconds"):
+            yield f"{prefix}{key}", f"{value:.2f}"
+        else:
+            yield f"{prefix}{key}", "none" if value is None else str(value)

@@ -1,0 +1,67 @@
+"""Picking series out of a report."""
+
+import math
+from collections.abc import Iterable
+from typing import Literal
+
+from worldgauge.checks.results import MODEL, Series
+from worldgauge.report.report import Report
+from worldgauge.stats.estimate import Estimate
+
+BASELINES = ("persistence", "constant_velocity", "mean", "linear")
+Label = Literal["subject", "dimension", "split", "task", "condition"]
+_LABELS: tuple[Label, ...] = ("subject", "dimension", "split", "task", "condition")
+
+
+def by(report: Report, name: str, label: Label, **fixed: str | None) -> dict[str, Series]:
+    """A measure for each value of one label. The others are as in `fixed`, or else the model on all the data."""
+    wanted = {other: fixed.get(other, MODEL if other == "subject" else None) for other in _LABELS}
+    del wanted[label]
+    return {
+        getattr(series, label): series
+        for series in report.series
+        if series.name == name
+        and getattr(series, label) is not None
+        and all(getattr(series, other) == value for other, value in wanted.items())
+    }
+
+
+def overall(report: Report, name: str, subject: str = MODEL) -> Series | None:
+    return by(report, name, "subject").get(subject)
+
+
+def at_step(series: Series | None, step: int | None) -> Estimate | None:
+    return series.estimate(series.steps.index(step)) if series and step in series.steps else None
+
+
+def best_baseline(
+    candidates: Iterable[Series], step: int | None, higher_is_better: bool = False
+) -> tuple[str, Estimate] | None:
+    scored = [
+        (series.subject, estimate)
+        for series in candidates
+        if series.subject in BASELINES
+        and (estimate := at_step(series, step))
+        and not math.isnan(estimate.value)
+    ]
+    return (max if higher_is_better else min)(scored, key=lambda pair: pair[1].value, default=None)
+
+
+def few_steps(steps: Iterable[int | None], most: int = 3) -> list[int | None]:
+    """The first, the last, and some between them that lean to the early steps, where curves bend."""
+    ordered = sorted(set(steps), key=lambda step: -math.inf if step is None else step)
+    if len(ordered) <= most:
+        return ordered
+    positions = [max(index, round(len(ordered) ** (index / (most - 1))) - 1) for index in range(most)]
+    return [ordered[position] for position in positions]
+
+
+def checks_in_order(report: Report) -> list[str]:
+    """Every check that the report speaks of."""
+    named = [
+        *report.settings.get("checks", ()),
+        *(verdict.check for verdict in report.verdicts),
+        *report.notes,
+        *report.skipped,
+    ]
+    return list(dict.fromkeys(named))

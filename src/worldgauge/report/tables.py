@@ -1,0 +1,115 @@
+"""A report's measures, laid out as the small tables of a page."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from worldgauge.checks.results import MODEL, Meaning, Series
+from worldgauge.report.report import Report
+from worldgauge.report.selecting import at_step, few_steps
+from worldgauge.report.summary import check_of
+from worldgauge.report.wording import counted, slice_name, subject_name
+from worldgauge.stats.estimate import Estimate
+
+MOST_ROWS = 120
+"""In one table. The rest are in measures.csv."""
+
+
+class Column(NamedTuple):
+    title: str
+    detail: str = ""
+
+
+class Row(NamedTuple):
+    label: str
+    cells: Sequence[Estimate | None]
+    note: str = ""
+    main: bool = False
+
+
+class Table(NamedTuple):
+    """What the `estimates` macro draws."""
+
+    columns: Sequence[Column]
+    rows: Sequence[Row]
+    left_out: int = 0
+
+
+class Measure(NamedTuple):
+    name: str
+    meaning: Meaning | None
+    table: Table
+    notes: list[str]
+    """Those that hold for every row."""
+    breakdowns: dict[str, Table]
+
+
+def measures(report: Report) -> dict[str, list[Measure]]:
+    """By check, in the order of the meanings."""
+    by_name: dict[str, list[Series]] = {name: [] for name in report.meanings}
+    for series in report.series:
+        by_name.setdefault(series.name, []).append(series)
+    by_check: dict[str, list[Measure]] = {}
+    for name, all_series in by_name.items():
+        if all_series:
+            by_check.setdefault(check_of(report, name), []).append(_measure(report, name, all_series))
+    return by_check
+
+
+def _measure(report: Report, name: str, all_series: list[Series]) -> Measure:
+    groups: dict[str, list[Series]] = {"": [], "dimension": [], "split and task": []}
+    for series in all_series:
+        tagged = series.split is not None or series.task is not None
+        if not tagged and series.dimension is None:
+            groups[""].append(series)
+        elif series.subject == MODEL and not (tagged and series.dimension is not None):
+            groups["split and task" if tagged else "dimension"].append(series)
+    shown = groups.pop("")
+    if not shown:
+        shown, groups = all_series, {}
+    notes = {series.note for series in shown}
+    shared = notes.pop() if len(notes) == 1 else ""
+    # The model comes first under each condition.
+    conditions = {condition: at for at, condition in enumerate(dict.fromkeys(s.condition for s in shown))}
+    shown = sorted(shown, key=lambda series: (conditions[series.condition], series.subject != MODEL))
+    named = any(series.subject != MODEL for series in shown)
+    table = table_of(shown, lambda series: _label(series, named), shared, highlight=named)
+    breakdowns = {
+        title: table_of(group, lambda series: _label(series, False), shared)
+        for title, group in groups.items()
+        if group
+    }
+    return Measure(name, report.meanings.get(name), table, [shared] if shared else [], breakdowns)
+
+
+def _label(series: Series, with_subject: bool) -> str:
+    parts = (series.condition, slice_name(series), with_subject and subject_name(series.subject))
+    return " · ".join(part for part in parts if part) or MODEL
+
+
+def table_of(
+    all_series: Sequence[Series], label: Callable[[Series], str], said: str = "", highlight: bool = False
+) -> Table:
+    """A row for each series, at a few steps. A note equal to `said` is not repeated."""
+    shown = all_series[:MOST_ROWS]
+    steps = few_steps(step for series in shown for step in series.steps)
+    rows = []
+    for series in shown:
+        cells = [at_step(series, step) for step in steps]
+        note = "" if series.note == said else series.note
+        if not any(cells):
+            # It has none of the table's steps, so its own last one stands in the last column.
+            cells[-1] = series.estimate(-1)
+            note = "; ".join(filter(None, (f"at step {series.steps[-1]}", note)))
+        rows.append(Row(label(series), cells, note, highlight and series.subject == MODEL))
+    columns = [
+        Column("value" if step is None else f"step {step}", _episodes([row.cells[at] for row in rows]))
+        for at, step in enumerate(steps)
+    ]
+    return Table(columns, rows, len(all_series) - len(shown))
+
+
+def _episodes(cells: list[Estimate | None]) -> str:
+    counts = sorted({cell.n for cell in cells if cell})
+    if not counts:
+        return ""
+    return ("" if len(counts) == 1 else f"{counts[0]:,} to ") + counted(counts[-1], "episode")

@@ -1,0 +1,69 @@
+"""Numbers and users' text as the page, the figures and the terminal show them."""
+
+import math
+import unicodedata
+from collections.abc import Sequence
+
+from worldgauge.checks.results import Series
+from worldgauge.stats.estimate import Estimate
+
+_SUBJECTS = {"teacher_forced": "teacher-forced", "constant_velocity": "constant velocity"}
+_REORDERING = frozenset("\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069")
+
+
+def printable(text: object) -> str:
+    """One line, with control characters spelled out so that they cannot act."""
+    text = str(text)
+    if text.isprintable():
+        return text
+    return "".join(
+        ascii(character)[1:-1]
+        if character in _REORDERING or unicodedata.category(character) in ("Cc", "Cs", "Zl", "Zp")
+        else character
+        for character in text
+    )
+
+
+def shortened(text: object, most: int) -> str:
+    """Cut in the middle, since long names tend to differ at their ends."""
+    text = printable(text)
+    if len(text) <= most:
+        return text
+    tail = (most - 3) // 2
+    return f"{text[: most - 3 - tail]}...{text[-tail:]}"
+
+
+def number(value: float, digits: int = 3) -> str:
+    if math.isnan(value):
+        return "NaN"
+    if abs(value) < 1e6 and (value == round(value) or abs(value) >= 10 ** (digits - 1) - 0.5):
+        return str(round(value))
+    return f"{value:#.{digits}g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+
+
+def value_and_interval(estimate: Estimate) -> tuple[str, str]:
+    """With the digits that it takes to tell the interval's ends apart. The interval is "" where there is none."""
+    value, low, high, _ = estimate
+    if math.isnan(low) and math.isnan(high):
+        return number(value), ""
+    digits = next((d for d in (3, 4, 5) if number(low, d) != number(high, d)), 3)
+    return number(value, digits), f"[{number(low, digits)}, {number(high, digits)}]"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Sequence[object], most: int) -> str:
+    more = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + more
+
+
+def subject_name(subject: str) -> str:
+    return _SUBJECTS.get(subject, subject)
+
+
+def slice_name(series: Series) -> str:
+    """Its split, task and dimension. "" for all of them together."""
+    tags = (("split ", series.split), ("task ", series.task), ("", series.dimension))
+    return ", ".join(kind + tag for kind, tag in tags if tag is not None)
