@@ -1,0 +1,72 @@
+"""`worldgauge train`"""
+
+import inspect
+import json
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from worldgauge import zoo
+from worldgauge.cli import data_options as reading
+from worldgauge.cli import output, targets
+from worldgauge.errors import WorldgaugeError
+
+Name = Annotated[str, typer.Argument(metavar="NAME", help=f"One of: {', '.join(zoo.MODULES)}.")]
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR", help="Save it here. It must not hold another run. [default: a new folder in runs/]"
+    ),
+]
+Preset = Annotated[
+    str, typer.Option(metavar="NAME", help="tiny, default, long, or another that the model has.")
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Replace one of the preset's settings. May be repeated."),
+]
+
+
+def train(
+    name: Name,
+    env: targets.Env = None,
+    data: targets.Data = None,
+    out: Out = None,
+    preset: Preset = "default",
+    settings: Settings = None,
+    seed: targets.Seed = 0,
+    format: reading.Format = None,
+    obs: reading.Obs = None,
+    action: reading.Action = None,
+    reward: reading.Reward = None,
+    episode: reading.EpisodeColumn = None,
+    first: reading.First = None,
+    terminated: reading.Terminated = None,
+) -> None:
+    """Train a small reference model and save it."""
+    changes = dict(map(_setting, settings or ()))
+    columns: dict[str, Any] = {"obs": obs, "action": action, "reward": reward, "episode": episode}
+    columns |= {"first": first, "format": format, "terminated": terminated}
+    out = out or output.new_folder(f"{name}-model")
+    episodes = data and reading.load_data(data, **columns)
+    model = zoo.train(name, targets.load_env(env), episodes, out=out, preset=preset, seed=seed, **changes)
+    world = [] if model.env == env and env else ["--env", env] if env else ["--data", "HELD_OUT_EPISODES"]
+    print(f"Saved {name} in {out}. Next: {shlex.join(['worldgauge', 'evaluate', str(out), *world])}")
+
+
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = (piece.strip() for piece in text.partition("="))
+    if not (key and equals):
+        raise WorldgaugeError(
+            f"--set {text!r} has no key or no value. Write it as KEY=VALUE, such as episodes=100."
+        )
+    if key in inspect.signature(zoo.train).parameters:
+        raise WorldgaugeError(
+            f"{key} is no setting of the model. `worldgauge train --help` lists the options."
+        )
+    try:
+        return key, json.loads(value.lower())
+    except ValueError:
+        return key, value

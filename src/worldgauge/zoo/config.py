@@ -1,0 +1,70 @@
+"""The settings of a reference model: a frozen record whose types and ranges are checked."""
+
+import difflib
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from numbers import Integral, Real
+from typing import Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
+
+from worldgauge.errors import WorldgaugeError
+
+
+def setting(default: Any, *, least: float | None = None, most: float = math.inf) -> Any:
+    """A number with a range of its own. Otherwise an int is 1 or more, and a float 0 or more."""
+    return field(default=default, metadata={"least": least, "most": most})
+
+
+@dataclass(frozen=True)
+class Config:
+    """What every model has. A setting is an int, a float, a bool or a Literal."""
+
+    episodes: int = 50
+    """The episodes of random play to start from, where no data is given."""
+    max_steps: int = setting(0, least=0)
+    """Where those are cut off. With 0, at the environment's time limit, or at 1,000 without one."""
+    frame_skip: int = setting(1, most=1000)
+    """The environment's steps in one of the model's."""
+    hold: float = setting(1.0, least=1)
+    """For how many of the model's steps random play keeps an action, on average."""
+    frame_size: Literal[16, 32, 64, 128] = 32
+    """The side of the square that frames are scaled to inside the model."""
+    checkpoints: int = setting(0, least=0, most=1000)
+    """How many to save along the way, evenly spaced, besides the final one."""
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"default": {}}
+
+    def __post_init__(self) -> None:
+        types = get_type_hints(type(self))
+        for each in fields(self):
+            value = _checked(each.name, getattr(self, each.name), types[each.name], **each.metadata)
+            object.__setattr__(self, each.name, value)
+
+    @classmethod
+    def of(cls, preset: str, settings: Mapping[str, Any]) -> Self:
+        if not isinstance(preset, str) or preset not in cls.presets:
+            raise WorldgaugeError(f"There is no preset {preset!r}. Choose from: {', '.join(cls.presets)}.")
+        known = [each.name for each in fields(cls)]
+        for name in settings:
+            if name not in known:
+                close = "".join(f" Did you mean {m!r}?" for m in difflib.get_close_matches(name, known, 1))
+                raise WorldgaugeError(
+                    f"This model has no setting {name!r}.{close} Its settings are: {', '.join(known)}."
+                )
+        return cls(**{**cls.presets[preset], **settings})
+
+
+def _checked(name: str, value: Any, kind: Any, least: float | None = None, most: float = math.inf) -> Any:
+    """The value as a plain Python one of that kind."""
+    if kind is bool or get_origin(kind) is Literal:
+        choices = get_args(kind) or (True, False)
+        if not (isinstance(value, str | Real) and value in choices):
+            raise WorldgaugeError(f"{name} is {value!r}. Give one of: {', '.join(map(repr, choices))}.")
+        return choices[choices.index(value)]
+    least = int(kind is int) if least is None else least
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and abs(value) < math.inf
+    fits = is_number and (kind is float or isinstance(value, Integral) or float(value).is_integer())
+    if not (fits and least <= value <= most):
+        span = f"{least:g} or more" if most == math.inf else f"from {least:g} to {most:g}"
+        raise WorldgaugeError(f"{name} is {value!r}. Give a {'whole ' * (kind is int)}number, {span}.")
+    return kind(value)

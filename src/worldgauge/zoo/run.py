@@ -1,0 +1,178 @@
+"""One training run: its environment, data, seed, progress and checkpoints."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from itertools import count
+from pathlib import Path
+from types import ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from worldgauge.data.episodes import Episodes, fields_of
+from worldgauge.envs.collecting import collect
+from worldgauge.envs.making import EnvLike, env_factory, env_id
+from worldgauge.envs.simulator import Simulator
+from worldgauge.errors import WorldgaugeError
+from worldgauge.evaluation.arguments import as_episodes, whole_number
+from worldgauge.planning.space import ActionSpace
+from worldgauge.report.progress import Progress, progress_bars
+from worldgauge.rollout import torch_support
+from worldgauge.zoo import checkpoint
+from worldgauge.zoo.model import ReferenceModel, best_device
+from worldgauge.zoo.optimiser import Optimiser
+from worldgauge.zoo.random_play import HeldRandom
+from worldgauge.zoo.replay import Replay
+from worldgauge.zoo.spec import Spec
+
+M = TypeVar("M", bound=ReferenceModel)
+
+PIXEL_EPISODES_AT_ONCE = 10
+"""Full-size frames are played this many episodes at a time, and only scaled-down ones are kept."""
+
+
+@dataclass
+class Run:
+    name: str
+    config: Any
+    env: EnvLike | None = None
+    data: Episodes | None = None
+    out: Path | None = None
+    seed: int = 0
+    advance: Progress = field(default=lambda label, done, total: None)
+    """Moves the progress bar of that label."""
+
+    def __post_init__(self) -> None:
+        # A stream of its own, so that an evaluation with the same seed meets none of these episodes.
+        self.rng = np.random.default_rng([self.seed, *b"train"])
+        self.device = best_device()
+        self.space: ActionSpace | None = None
+        """The environment's actions, where there is an environment."""
+        if self.env is not None:
+            with closing(Simulator(env_factory(self.env)())) as simulator:
+                self.space = ActionSpace(simulator.env.action_space, self.config.frame_skip)
+        self._saved = 0
+
+    def fresh_seed(self) -> int:
+        """For `collect`, `reset_seeds` or `play`."""
+        return int(self.rng.integers(2**30, 2**31))
+
+    def start(self, build: Callable[[Any, Spec], M]) -> tuple[M, Replay]:
+        """An untrained model on the device, and a replay of the data or of `episodes` of random play."""
+        batches = self._random_play() if self.data is None else iter([self.data])
+        first = next(batches)
+        model = build(self.config, Spec.of(first, self.space)).to(self.device)
+        model.name, model.env = self.name, checkpoint.plain_id(env_id(self.env))
+        model.trained = {"seed": self.seed}
+        replay = Replay(model)
+        replay.add(first)
+        for batch in batches:
+            replay.add(batch)
+        return model, replay
+
+    def collect(
+        self, episodes: int, policy: Any = None, progress: Callable[[], Any] | None = None
+    ) -> Episodes:
+        """New episodes, as `wg.collect` plays them. Without a policy, random actions under `config.hold`."""
+        if self.space is None:
+            raise WorldgaugeError(f"{self.name} plays episodes as it trains, so it needs env=.")
+        return collect(
+            self.env,
+            episodes,
+            policy=HeldRandom(self.space, self.config.hold) if policy is None else policy,
+            seed=self.fresh_seed(),
+            max_steps=self.config.max_steps or None,
+            progress=progress,
+        )
+
+    def steps(self, label: str, total: int, checkpoints: ReferenceModel | None = None) -> Iterator[int]:
+        """`range(total)` with a progress bar. Give the model in the loop that checkpoints are spread over."""
+        self.advance(label, 0, total)
+        for step in range(total):
+            yield step
+            self.advance(label, step + 1, total)
+            if checkpoints is not None:
+                self.reached(checkpoints, step + 1, total)
+
+    def optimise(
+        self,
+        label: str,
+        parameters: Iterable[Tensor],
+        loss: Callable[[], Tensor],
+        *,
+        steps: int,
+        learning_rate: float = 1e-3,
+        checkpoints: ReferenceModel | None = None,
+    ) -> float:
+        """Minimise `loss()` at a decaying rate. Gives the mean of the last tenth of the losses."""
+        optimiser = Optimiser(parameters, learning_rate, steps=steps)
+        losses = [optimiser.step(loss()) for _ in self.steps(label, steps, checkpoints)]
+        return float(np.mean(losses[-max(1, steps // 10) :]))
+
+    def reached(self, model: ReferenceModel, step: int, total: int) -> None:
+        """Say how far training has come. Saves a checkpoint where one is due."""
+        model.trained["step"] = step
+        due = step * (self.config.checkpoints + 1) // total
+        if self.out is not None and self._saved < min(due, self.config.checkpoints):
+            self._saved = due
+            _save(model, self.out / checkpoint.ALONG_THE_WAY / f"step-{step:0{len(str(total))}}")
+
+    def _random_play(self) -> Iterator[Episodes]:
+        total, played = self.config.episodes, count(1)
+
+        def play(episodes: int) -> Episodes:
+            return self.collect(episodes, progress=lambda: self.advance("Playing", next(played), total))
+
+        first = play(min(total, PIXEL_EPISODES_AT_ONCE))
+        if any(part.ndim > 2 for part in fields_of(first[0].obs).values()):
+            yield first
+            for done in range(len(first), total, PIXEL_EPISODES_AT_ONCE):
+                yield play(min(total - done, PIXEL_EPISODES_AT_ONCE))
+        else:
+            yield first + play(total - len(first)) if total > len(first) else first
+
+
+def execute(
+    name: str,
+    module: ModuleType,
+    config: Any,
+    env: EnvLike | None,
+    data: Any,
+    out: Path | None,
+    seed: int,
+    progress: bool | None,
+) -> ReferenceModel:
+    """Check the arguments, run the model's own `train`, and save the result."""
+    seed = whole_number("seed", seed, least=0)
+    if env is None and data is None:
+        raise WorldgaugeError(
+            "There is nothing to train on. Give env= (such as 'Pendulum-v1'), data=, or both."
+        )
+    if out is not None:
+        checkpoint.require_free(out)
+    elif config.checkpoints:
+        raise WorldgaugeError(f"checkpoints is {config.checkpoints}, but they have no folder. Give out=.")
+    episodes = None if data is None else as_episodes("data", data)
+    devices = range(torch.cuda.device_count())
+    with progress_bars(progress) as advance, torch.random.fork_rng(devices), torch.enable_grad():
+        run = Run(name, config, env, episodes, out, seed, advance)
+        torch_support.seed(run.fresh_seed())
+        model = module.train(run).eval()
+    if out is not None:
+        _save(model, out)
+    return model
+
+
+def _save(model: ReferenceModel, folder: Path) -> None:
+    try:
+        checkpoint.save(model, folder)
+    except FileExistsError:
+        aside = Path(tempfile.mkdtemp(prefix="another-run-", dir=folder))
+        checkpoint.save(model, aside)
+        raise WorldgaugeError(
+            f"Another run has just saved itself in {folder}, so this one is in {aside}. Give each its own."
+        ) from None
