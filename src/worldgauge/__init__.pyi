@@ -17,13 +17,14 @@ from .envs.collecting import collect as collect
 from .errors import DataError as DataError
 from .errors import ModelError as ModelError
 from .errors import WorldgaugeError as WorldgaugeError
+from .evaluation.adapter import check_model as check_model
 from .evaluation.live import evaluate as evaluate
+from .evaluation.recalibration import recalibrate as recalibrate
 from .models.protocol import Prediction as Prediction
 from .models.protocol import WorldModel as WorldModel
 from .models.step import from_step as from_step
 from .report.report import Report as Report
 from .report.storage import load_report as load_report
-from .rollout.conformance import check_model as check_model
 from .stats.estimate import Estimate as Estimate
 
 __version__: str

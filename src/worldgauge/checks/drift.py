@@ -91,6 +91,8 @@ def conclude(outcome: Outcome, study: Study, gathered: Gathered) -> None:
     limits = soundness(study, gathered, study.units.slices[0]).limits
     if study.schedule.horizon == 1:
         limits = "Drift needs a horizon of more than one step."
+    elif (gathered.mean("diverged", study.units.slices[0]).value[:, 1] > 0.5).any():
+        limits = "Steps by which most rollouts have diverged are not judged."
     judge(outcome, DRIFTS, [_claim(study, gathered, part) for part in study.units.slices], limits)
 
 
@@ -120,6 +122,10 @@ def _claim(study: Study, gathered: Gathered, part: Slice) -> Claim:
         )
 
     sound = soundness(study, gathered, part).steps & (np.arange(study.schedule.horizon) > 0)[:, None]
-    return Claim(
-        part, [removed - DRIFT_MARGIN, removed - GROWTH * removed[:1]], describe, sound, study.scale.live
+    # Past the range of the data it has diverged, which says more.
+    sound &= ~(gathered.mean("diverged", part).value[:, 1:] > 0.5)
+    capped = gathered.capped(
+        {"removed": study.scale.inverse}, 5 * np.fmax(removed.value[:1], DRIFT_MARGIN), part
     )
+    conditions = [[each - DRIFT_MARGIN, each - GROWTH * removed[:1]] for each in (removed, capped)]
+    return Claim(part, conditions[0], describe, sound, study.scale.live, capped=conditions[1])

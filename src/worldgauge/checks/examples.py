@@ -129,7 +129,9 @@ def exhibit(study: Study, gathered: Gathered) -> list[dict[str, Any]]:
     return [
         {
             "rank": rank,
-            "episode": candidate.episode,
+            "episode": candidate.episode
+            if study.positions is None
+            else int(study.positions[candidate.episode]),
             "start": candidate.start * skip,
             "nrmse": float(np.sqrt(candidate.error)),
             "steps": [step * skip for step in range(candidate.curves.shape[1])],

@@ -31,6 +31,25 @@ class Gathered:
     def mean(self, name: str, part: Slice) -> Statistic:
         return self.sums.mean(name, part.units)
 
+    def capped(
+        self, weights: dict[str, Any], cap: np.ndarray | float, part: Slice, pooled: bool = False
+    ) -> Statistic:
+        """The mean of a weighted sum of tallies, in which no unit's own mean counts for more than `cap`.
+
+        Weights are by column, and with `pooled` the columns are summed too.
+        """
+        tallies = [self.sums.tallies[name] for name in weights]
+        totals = sum(
+            np.where(weight, t.total[part.units] * weight, 0)
+            for t, weight in zip(tallies, weights.values(), strict=True)
+        )
+        totals = np.sum(totals, axis=-1, keepdims=True) if pooled else totals
+        counts, episodes = tallies[0].count[part.units], tallies[0].episodes
+        assert episodes is not None
+        return Statistic.mean_of(
+            np.minimum(totals, np.nan_to_num(cap * counts)), counts, episodes[part.units]
+        )
+
     def count(self, name: str, part: Slice) -> np.ndarray:
         """[steps, 1]: the rollouts behind `mean`."""
         return self.sums.tallies[name].count[part.units].sum(0)

@@ -53,6 +53,13 @@ class Claim:
     """Where a fault would matter. The other cells are clear."""
     least_error: np.ndarray | float = 0.0
     """A floor under the standard errors, for shares, which can look certain by chance."""
+    capped: Sequence[Statistic] = ()
+    """The conditions with each episode's part capped. They lie lower, so they too can show the fault, and a few
+    very bad episodes do not widen their bounds until a gross fault is missed."""
+
+    def lows(self, tail: float) -> np.ndarray:
+        """[conditions, steps, dimensions]"""
+        return np.array([each.bounds(tail, self.least_error)[0] for each in self.capped or self.conditions])
 
     @property
     def episodes(self) -> np.ndarray:
@@ -84,7 +91,7 @@ def judge(outcome: Outcome, code: Code, claims: Sequence[Claim], limits: str = "
     looks = sum(int((claim.open & claim.material).sum()) for claim in claims)
     tail = FALSE_ALARMS / max(looks, 1)
     for claim in claims:
-        lows = [condition.bounds(tail, claim.least_error)[0] for condition in claim.conditions]
+        lows = claim.lows(tail)
         found = claim.open & claim.material & np.all(np.greater(lows, 0), axis=0)
         if found.any():
             step, dimension = np.unravel_index(np.where(found, lows[0], -np.inf).argmax(), found.shape)
@@ -117,10 +124,9 @@ def _without_finding(code: Code, claims: Sequence[Claim], tail: float, limits: s
         values = np.array([condition.value[unsettled] for condition in claim.conditions])
         if not np.isfinite(values).all():
             return code.verdict("withheld", "Some of the model's predictions are not finite.")
-        lows = [condition.bounds(tail, claim.least_error)[0] for condition in claim.conditions]
         with np.errstate(all="ignore"):
             # A bound closes in on its value as one over the root of the episodes.
-            finding = np.square(1 - np.array(lows)[:, unsettled] / values).max(0)
+            finding = np.square(1 - claim.lows(tail)[:, unsettled] / values).max(0)
             clearing = np.where(
                 values < 0, np.square(1 - np.array(highs)[:, unsettled] / values), np.inf
             ).min(0)

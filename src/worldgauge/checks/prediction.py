@@ -190,6 +190,14 @@ def _judge_skill(outcome: Outcome, study: Study, gathered: Gathered) -> None:
         outcome.verdicts += [result for result in results[:1] if isinstance(result, Verdict)]
 
 
+def _excess(
+    study: Study, gathered: Gathered, part: Slice, baseline: str, share: float, best: Statistic
+) -> Statistic:
+    """At least how far the model's error lies over a share of a baseline's. A few wild rollouts do not blur it."""
+    weights = {"squared/model": study.scale.weights, f"squared/{baseline}": -share * study.scale.weights}
+    return gathered.capped(weights, 3 * best.value, part, pooled=True)
+
+
 def _skill_verdict(study: Study, gathered: Gathered, part: Slice, tail: float) -> Finding | Verdict:
     """The model fails at every step, where a linear fit shows that there was something to gain."""
     model = errors.normalised(study, gathered, part)
@@ -214,10 +222,13 @@ def _skill_verdict(study: Study, gathered: Gathered, part: Slice, tail: float) -
         reason = "No fitted baseline beats the trivial ones either, so there may be nothing to predict."
         return NO_SKILL.verdict("withheld", reason)
     # It must fail at every step at once, so these bounds need no allowance for their number.
-    fails = shortfall.bounds(0.025)[0] > 0
+    fails = np.any(
+        [_excess(study, gathered, part, b, 1 - SKILL_MARGIN, best).bounds(0.01)[0] > 0 for b in UNFITTED],
+        axis=0,
+    )
     gained = enough & (gain.bounds(per_step)[0] > 0)
     # Logged actions can lend the linear fit its gain. It cannot beat an exact model at a sound step.
-    beaten = enough & sound & ((model - linear).bounds(per_step)[0] > 0)
+    beaten = enough & sound & (_excess(study, gathered, part, "linear", 1, best).bounds(per_step)[0] > 0)
     if not (fails[enough].all() and gained.any() and beaten.any()):
         with np.errstate(all="ignore"):
             factor = (

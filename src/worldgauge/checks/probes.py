@@ -12,7 +12,7 @@ from worldgauge.checks.study import Study
 from worldgauge.checks.units import Slice
 from worldgauge.models.baselines import ActionFeatures
 from worldgauge.models.heads import mean_of
-from worldgauge.models.ridge import RandomFeatures, cross_fit
+from worldgauge.models.ridge import Curves, cross_fit
 from worldgauge.stats.statistic import Intervals, Statistic
 from worldgauge.stats.sums import Rows, Sums
 
@@ -140,7 +140,7 @@ class Probes:
         name = "obs/curved" if curved else "obs"
         if f"{name}/left" not in self.sums:
             features = sketch(self.columns["features"], MOST_LATENTS)
-            self._regress(RandomFeatures(features, CURVED_FEATURES)(features), {name: self.columns["obs"]})
+            self._regress(Curves(features, CURVED_FEATURES)(features), {name: self.columns["obs"]})
         return 1 - self.pooled(name, "left", part) / self.pooled(name, "variance", part)
 
     def rank(self, name: str, part: Slice) -> Intervals:

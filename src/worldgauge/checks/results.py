@@ -40,6 +40,8 @@ class Meaning(NamedTuple):
 
     answers: str
     cannot: str
+    check: str = ""
+    """The check that gave it. A report fills this in."""
 
 
 @dataclass(frozen=True)

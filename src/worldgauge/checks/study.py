@@ -53,7 +53,7 @@ class World:
     """The study's episodes in the environment's steps, before any frames were skipped."""
 
 
-def _no_progress(label: str, done: int, total: int) -> None:
+def no_progress(label: str, done: int, total: int) -> None:
     pass
 
 
@@ -68,9 +68,11 @@ class Study:
     frame_skip: int = 1
     runner: Runner | None = None
     """None where the rollouts were saved earlier."""
-    progress: Callable[[str, int, int], None] = _no_progress
+    progress: Callable[[str, int, int], None] = no_progress
     """Called with a label, the work done under it and the work in all."""
     world: World = field(default_factory=World)
+    positions: np.ndarray | None = None
+    """Where each episode stood in the user's data, if not at its own index."""
 
     @property
     def steps(self) -> np.ndarray:

@@ -1,1 +1,43 @@
-"""The command line."""
+"""The command line: arguments in, calls out. Nothing heavy is imported until a command runs."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+import worldgauge
+from worldgauge.cli.check_model import check_model
+from worldgauge.cli.demo import demo
+from worldgauge.cli.evaluate import evaluate
+from worldgauge.cli.inspect import inspect
+from worldgauge.cli.output import BAD_INPUT, print_error
+from worldgauge.errors import WorldgaugeError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+for command in (demo, evaluate, check_model, inspect):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"worldgauge {worldgauge.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Evaluate world models: how far one can be trusted, and why it fails."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="worldgauge")
+    except (WorldgaugeError, OSError) as error:
+        print_error(error)
+        sys.exit(BAD_INPUT)

@@ -2,10 +2,13 @@
 
 import platform
 import sys
+from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import Any
 
 import worldgauge
+from worldgauge.checks.results import Meaning
+from worldgauge.checks.study import Study
 from worldgauge.checks.suite import MEANINGS, Results
 from worldgauge.data.episodes import Episodes
 from worldgauge.report.report import LABELS, Report
@@ -23,13 +26,23 @@ def describe(episodes: Episodes) -> dict[str, Any]:
     }
 
 
+def settings_of(study: Study) -> dict[str, Any]:
+    """With the horizon and the stride in the environment's steps, as the user gives them."""
+    schedule, skip = study.schedule, study.frame_skip
+    steps = {"horizon": schedule.horizon * skip, "stride": schedule.stride * skip, "frame_skip": skip}
+    return asdict(schedule) | steps | asdict(study.options)
+
+
 def assemble(
     name: str, results: Results, settings: dict[str, Any], data: dict[str, Any], seconds: dict[str, float]
 ) -> Report:
     outcomes = results.outcomes.values()
     # Two checks may give the same measure, such as the error that both prediction and horizon show.
     series = {tuple(getattr(s, label) for label in LABELS): s for outcome in outcomes for s in outcome.series}
-    names = {key[0] for key in series}
+    meanings: dict[str, Meaning] = {}
+    for check, outcome in results.outcomes.items():
+        given = {s.name for s in outcome.series}.difference(meanings)
+        meanings |= {name: m._replace(check=check) for name, m in MEANINGS.items() if name in given}
     versions = {"worldgauge": worldgauge.__version__, "python": platform.python_version()}
     versions |= {
         package: str(sys.modules[package].__version__) for package in PACKAGES if package in sys.modules
@@ -41,7 +54,7 @@ def assemble(
         skipped=results.skipped,
         notes={check: outcome.notes for check, outcome in results.outcomes.items() if outcome.notes},
         series=list(series.values()),
-        meanings={name: meaning for name, meaning in MEANINGS.items() if name in names},
+        meanings=meanings,
         settings=settings | {check: o.settings for check, o in results.outcomes.items() if o.settings},
         data=data,
         run={"created": datetime.now(UTC).isoformat(timespec="seconds"), "versions": versions, **seconds},

@@ -1,15 +1,21 @@
-"""Choosing where rollouts start and how they are batched, where the user has not."""
+"""Setting up a study: where rollouts start and how they are batched, where the user has not said."""
+
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from worldgauge.checks.study import Options, Study, World, no_progress
 from worldgauge.data.episodes import Episodes, fields_of
 from worldgauge.errors import DataError
+from worldgauge.evaluation.inputs import ModelSteps, Selection
+from worldgauge.report.progress import Progress
 from worldgauge.rollout.blocks import Block
-from worldgauge.rollout.engine import Schedule
+from worldgauge.rollout.engine import Schedule, roll_out
+from worldgauge.rollout.frame_skip import skip_frames
 from worldgauge.rollout.runner import Runner
 from worldgauge.rollout.traits import Traits, find_traits
 
-HORIZON = 25
 PARTICLES = 20
 """With 19 or more, the ranks of the draws resolve the tails of a 90% interval."""
 MOST_ROLLOUTS = 25_000
@@ -21,18 +27,31 @@ MOST_BATCH_ROWS = 16_384
 TRIAL_EPISODES = 4
 
 
-def plan(
+def live_study(
     runner: Runner,
-    episodes: Episodes,
+    selection: Selection,
+    steps: ModelSteps,
+    options: Options,
     *,
-    horizon: int,
-    context: int,
-    stride: int | None,
-    particles: int | None,
-    batch: int | None,
+    particles: int | None = None,
+    batch: int | None = None,
+    world: World | None = None,
+    progress: Progress = no_progress,
+) -> Study:
+    """The study of a running model on these episodes."""
+    episodes = skip_frames(selection.episodes, steps.skip)
+    schedule, traits = _plan(runner, episodes, steps, particles, batch)
+    world = replace(world or World(), recorded=selection.episodes)
+    source = partial(roll_out, runner, schedule)
+    return Study(
+        episodes, schedule, traits, source, options, steps.skip, runner, progress, world, selection.positions
+    )
+
+
+def _plan(
+    runner: Runner, episodes: Episodes, steps: ModelSteps, particles: int | None, batch: int | None
 ) -> tuple[Schedule, Traits]:
-    """All in the model's steps."""
-    lengths = episodes.lengths
+    lengths, horizon, context = episodes.lengths, steps.horizon, steps.context
     if lengths.max() < context:
         raise DataError(
             f"context={context} needs an episode of at least {context} steps, and the longest has {lengths.max()}. "
@@ -45,7 +64,9 @@ def plan(
         horizon = min(horizon, int(lengths.max()) - context + 1)
     particles = particles or (PARTICLES if traits.stochastic else 1)
     batch = batch or int(np.clip(BATCH_BYTES // traits.row_bytes, 1, MOST_BATCH_ROWS))
-    return Schedule(horizon, context, stride or _stride(episodes), particles, max(batch, particles)), traits
+    return Schedule(
+        horizon, context, steps.stride or _stride(episodes), particles, max(batch, particles)
+    ), traits
 
 
 def _stride(episodes: Episodes) -> int:

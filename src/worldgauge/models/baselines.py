@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from worldgauge.models.layout import MOST_DIMENSIONS, Layout, Scale
-from worldgauge.models.ridge import RandomFeatures, cross_fit
+from worldgauge.models.ridge import Curves, cross_fit
 
 UNFITTED = ("persistence", "constant_velocity", "mean")
 MOST_ACTION_CLASSES = 64
 CURVED_FEATURES = 128
+MOST_AT_LIMIT = 0.2
+"""An element that is at an end of its range more often than this is a flag, and not a quantity with a limit."""
 
 
 def unfitted(
@@ -58,7 +60,7 @@ class FittedDynamics:
     The elements of an image or a very long vector are too many to regress on each other. Each of them depends
     on its own last value instead, and on everything else.
 
-    With `curved`, random features let it follow smooth nonlinear dynamics.
+    With `curved`, nonlinear features let it follow smooth nonlinear dynamics.
     """
 
     def __init__(self, layout: Layout, scale: Scale, sample: Transitions, curved: bool = False) -> None:
@@ -70,7 +72,7 @@ class FittedDynamics:
         self._range = None
         features = self._features(sample.obs, sample.action)
         if curved and not large.any():
-            self._curves = RandomFeatures(features, CURVED_FEATURES)
+            self._curves = Curves(features, CURVED_FEATURES)
             features = self._curves(features)
             # Curves fitted inside the data say nothing outside it.
             margin = np.where(np.isin(layout.first, layout.angles), np.inf, 0)
@@ -86,7 +88,8 @@ class FittedDynamics:
             products, squares = (~members @ (offset * other) for other in (change, offset))
             self._pull = np.clip(np.divide(products, squares, out=self._pull, where=squares > 0), -1, 0)
             change = change - self._pull[sample.folds] * offset
-        self._fit = cross_fit(features, change, sample.folds, sample.fold_count)
+        rows = self._clear_of_limits(sample.next_obs) if self._range else slice(None)
+        self._fit = cross_fit(features[rows], change[rows], sample.folds[rows], sample.fold_count)
 
     def step(self, obs: np.ndarray, action: np.ndarray, folds: np.ndarray) -> np.ndarray:
         """The next flat observation, by the fit that never saw each row's fold."""
@@ -97,6 +100,13 @@ class FittedDynamics:
             following += self._pull[folds] * (obs - self._mean)
         following = self._layout.nearest(following, self._mean)
         return np.clip(following, *self._range) if self._range else following
+
+    def _clear_of_limits(self, obs: np.ndarray) -> np.ndarray:
+        """Steps that ran into a limit, such as a top speed, would bend the curves. The clip takes care of them."""
+        assert self._range is not None
+        at_limit = (obs <= self._range[0]) | (obs >= self._range[1])
+        clear = ~at_limit[:, at_limit.mean(0) < MOST_AT_LIMIT].any(1)
+        return clear if clear.mean() > 0.5 else np.ones_like(clear)
 
     def _features(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:
         parts = [obs[:, self._shared], self._actions(action)]

@@ -1,10 +1,12 @@
 """Ridge regression that is always used on other episodes than it was fitted on."""
 
+import math
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 
 import numpy as np
 
-PENALTIES = (1e-10, 1e-7, 1e-5, 1e-3, 1e-2, 1e-1, 1.0, 100.0)
+PENALTIES = (1e-7, 1e-5, 1e-3, 1e-2, 1e-1, 1.0, 100.0)
 """For each row, on standardised features."""
 
 
@@ -51,20 +53,29 @@ def cross_fit(features: np.ndarray, targets: np.ndarray, folds: np.ndarray, fold
     return CrossFit(centre, best[:, :-1] / spread[:, None], best[:, -1] + target_centre)
 
 
-class RandomFeatures:
-    """A fixed random layer beside the inputs, so that a ridge can fit smooth curves."""
+class Curves:
+    """The inputs with fixed nonlinear features beside them, so that a ridge can fit smooth curves.
+
+    A few inputs get their products, which extrapolate well. Random units make up the rest of `count`.
+    """
 
     def __init__(self, specimen: np.ndarray, count: int) -> None:
-        rng = np.random.default_rng(0)
-        inputs = specimen.shape[1]
         self._centre, spread = specimen.mean(0), specimen.std(0)
-        spread = np.where(spread > 0, spread, np.inf)
-        # A range of sharpness, from nearly linear to a bend within one deviation.
-        sharpness = np.geomspace(0.2, 1.5, count) / np.sqrt(max(inputs, 1))
-        self._weights = (rng.normal(size=(inputs, count)) * sharpness / spread[:, None]).astype(np.float32)
-        self._offsets = rng.uniform(-1.5, 1.5, count).astype(np.float32)
+        self._spread = np.where(spread > 0, spread, np.inf)
+        inputs = specimen.shape[1]
+        degree = next((d for d in (3, 2) if math.comb(inputs + d, d) <= count), 0)
+        # Factor 0 is a constant, and the first terms are the constant and the inputs themselves.
+        terms = list(combinations_with_replacement(range(inputs + 1), degree))[inputs + 1 :]
+        self._factors = np.array(terms, dtype=int).reshape(len(terms), degree).T
+        rng, units = np.random.default_rng(0), max(count - len(terms), count // 2)
+        # From nearly linear to a bend within one deviation.
+        sharpness = np.geomspace(0.2, 1.5, units) / np.sqrt(max(inputs, 1))
+        self._weights = (rng.normal(size=(units, inputs + 1)) * sharpness[:, None]).astype(np.float32)
+        self._weights[:, 0] = rng.uniform(-1.5, 1.5, units)
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        hidden = (inputs - self._centre).astype(np.float32) @ self._weights
-        hidden += self._offsets
-        return np.hstack([inputs, np.tanh(hidden, out=hidden)])
+        scaled = np.vstack(
+            [np.ones(len(inputs)), ((inputs - self._centre) / self._spread).T], dtype=np.float32
+        )
+        products = [math.prod(scaled[factor] for factor in self._factors)] if self._factors.size else []
+        return np.vstack([inputs.T, *products, np.tanh(self._weights @ scaled)]).T

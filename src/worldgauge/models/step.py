@@ -29,7 +29,7 @@ def from_step(step: Callable[..., Any], sample: bool = True) -> "StepModel":
 
 class StepModel:
     def __init__(self, step: Callable[..., Any], sample: bool) -> None:
-        self.__wrapped__ = step
+        self.step = self.__wrapped__ = step
         self.sample = sample
         self._takes_rng = _takes_rng(step)
 
@@ -39,9 +39,7 @@ class StepModel:
         return obs, Prediction()
 
     def imagine(self, state: State, action: Any, rng: np.random.Generator) -> tuple[State, Prediction]:
-        result = (
-            self.__wrapped__(state, action, rng=rng) if self._takes_rng else self.__wrapped__(state, action)
-        )
+        result = self.step(state, action, rng=rng) if self._takes_rng else self.step(state, action)
         prediction = result if isinstance(result, Prediction) else Prediction(obs=result)
         head = prediction.obs
         if head is None or isinstance(head, tuple) or isinstance(head, Mapping) != isinstance(state, Mapping):

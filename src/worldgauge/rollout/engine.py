@@ -124,7 +124,9 @@ class _Pass:
         if posterior.latent is not None:
             mean = heads.mean_of(posterior.latent).reshape(len(rows), particles, -1)
             if self.latents is None:
-                self.latents = np.empty((len(block.action), mean.shape[-1]), np.result_type(mean, np.float32))
+                self.latents = np.full(
+                    (len(block.action), mean.shape[-1]), np.nan, np.result_type(mean, np.float32)
+                )
             self.latents[rows] = mean.mean(1)
         return state, posterior
 

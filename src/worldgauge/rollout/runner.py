@@ -27,7 +27,7 @@ class Runner:
     """
 
     def __init__(self, model: Any) -> None:
-        _check_methods(model)
+        check_methods(model)
         self.model = model
         self.can_step = hasattr(model, "imagine")
         self.takes_clips = hasattr(model, "rollout")
@@ -39,6 +39,7 @@ class Runner:
         self._convert = torch_support.input_converter(model)
         self._copier = outputs.HostCopier()
         self._obs_shapes: dict[str, tuple[int, ...]] = {}
+        self._imagined_heads: list[str] = []
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -60,7 +61,14 @@ class Runner:
         return self._step("observe", batch, state, (action, obs), rng)
 
     def imagine(self, state: State, action: np.ndarray, rng: np.random.Generator) -> tuple[State, Prediction]:
-        return self._step("imagine", len(action), state, (action,), rng)
+        state, prediction = self._step("imagine", len(action), state, (action,), rng)
+        filled = [name for name, _ in prediction.heads()]
+        self._imagined_heads = self._imagined_heads or filled
+        if filled != self._imagined_heads:
+            raise self._located(
+                f"imagine filled the heads {filled}, and {self._imagined_heads} before. Fill the same on every call."
+            )
+        return state, prediction
 
     def unroll(
         self, state: State, actions: np.ndarray, rng: np.random.Generator, lengths: np.ndarray | None = None
@@ -165,7 +173,7 @@ class Runner:
         return ModelError(f"{message}\nThis was {self.place}." if self.place else message)
 
 
-def _check_methods(model: Any) -> None:
+def check_methods(model: Any) -> None:
     if isinstance(model, type):
         raise ModelError(f"The model is the class {model.__name__}. Give an instance: {model.__name__}(...).")
     missing = [] if hasattr(model, "observe") else ["observe"]

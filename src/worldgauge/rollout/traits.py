@@ -37,6 +37,8 @@ class Trial:
     state_bytes: int
     drew: bool
     """Whether the model took numbers from a generator."""
+    generators: tuple[Any, ...]
+    """Where it left them."""
 
     def arrays(self) -> dict[str, np.ndarray]:
         """Every number that the model gave, by where it came from."""
@@ -99,8 +101,8 @@ def run_trial(
     branch = runner.select(state, np.arange(len(episodes)))
     priors = list(islice(runner.unroll(branch, actions, rng), TRIAL_STEPS))
     state, posterior = runner.observe(state, block.action[start], block.obs(start + 1), rng)
-    drew = _generator_states(rng) != untouched
-    return Trial([*posteriors, posterior], priors, states.size_in_bytes(state), drew)
+    left = _generator_states(rng)
+    return Trial([*posteriors, posterior], priors, states.size_in_bytes(state), left != untouched, left)
 
 
 def find_traits(runner: Runner, block: Block, context: int, horizon: int) -> Traits:

@@ -1,0 +1,43 @@
+"""`worldgauge check-model`"""
+
+from typing import Annotated
+
+import typer
+
+import worldgauge
+from worldgauge.cli import data_options as reading
+from worldgauge.cli import output, targets
+from worldgauge.errors import ModelError
+
+
+def check_model(
+    model: targets.Model,
+    env: targets.Env = None,
+    data: targets.Data = None,
+    horizon: Annotated[
+        int | None, typer.Option(metavar="N", help="The length of clip that a rollout method takes.")
+    ] = None,
+    context: Annotated[
+        int | None, typer.Option(metavar="N", help="The observations seen before a rollout.")
+    ] = None,
+    seed: targets.Seed = 0,
+    format: reading.Format = None,
+    obs: reading.Obs = None,
+    action: reading.Action = None,
+    episode: reading.EpisodeColumn = None,
+    first: reading.First = None,
+) -> None:
+    """Try a model's adapter, and explain what is wrong with it."""
+    loaded = targets.load_model(model)
+    episodes = data and reading.load_data(
+        data, format=format, obs=obs, action=action, episode=episode, first=first
+    )
+    try:
+        print(
+            worldgauge.check_model(
+                loaded, targets.load_env(env), episodes, horizon=horizon, context=context, seed=seed
+            )
+        )
+    except ModelError as error:
+        output.print_error(error)
+        raise typer.Exit(output.FAILED) from None

@@ -1,0 +1,35 @@
+"""`worldgauge demo`"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import worldgauge
+from worldgauge.cli import output, targets
+
+ENV = "Pendulum-v1"
+
+
+def demo(
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Save the two reports here. [default: a new folder in runs/]"),
+    ] = None,
+    seed: targets.Seed = 0,
+) -> None:
+    """Learn a small model of Pendulum-v1, and evaluate it beside a flawed twin."""
+    from worldgauge.report.storage import require_free
+    from worldgauge.report.terminal import print_report
+    from worldgauge.zoo.demo import twins
+
+    out = out or output.new_folder("demo")
+    print(f"Learning a probabilistic model of {ENV} from 60 random episodes.")
+    print("Its flawed twin ignores the torque, and claims a third of the uncertainty.\n")
+    models = twins(worldgauge.collect(ENV, 60, seed=seed + 1))
+    folders = {name: out / name.replace(" ", "-") for name in models}
+    for folder in folders.values():
+        require_free(folder)
+    for name, model in models.items():
+        print_report(worldgauge.evaluate(model, ENV, stride=4, seed=seed, name=name, out=folders[name]))
+        print(f"Full report: {folders[name] / 'report.html'}\n")

@@ -1,0 +1,93 @@
+"""How every command prints a report or an error, and what it exits with."""
+
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from worldgauge.cli.data_options import listed
+from worldgauge.errors import ModelError
+
+if TYPE_CHECKING:
+    from worldgauge.report.report import Report
+
+FAILED, BAD_INPUT, UNDECIDED = 1, 2, 3
+
+Out = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="DIR",
+        help="Save the report here. It must not hold another run. [default: a new folder in runs/]",
+    ),
+]
+Json = Annotated[
+    bool, typer.Option("--json", help="Print report.json instead of the summary. Saves only with --out.")
+]
+FailOn = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CODE",
+        help="Exit with 1 on this finding ('any' for all), and with 3 where it could not be judged. May be repeated.",
+    ),
+]
+
+
+def print_error(error: Exception) -> None:
+    """The message, after the traceback of the user's own code where that is what raised."""
+    cause = error.__cause__
+    if isinstance(error, ModelError) and cause is not None and not isinstance(cause, ModelError):
+        frames = traceback.extract_tb(cause.__traceback__)
+        ours = (str(Path(__file__).parent.parent), "<frozen")
+        sys.stderr.writelines(traceback.format_list([f for f in frames if not f.filename.startswith(ours)]))
+    text = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(error))
+    print(f"Error: {text}", file=sys.stderr)
+
+
+def gate_codes(fail_on: list[str] | None) -> list[str]:
+    """Checked before the run, since a misspelt code would be a gate that never closes."""
+    from worldgauge.checks.suite import CODES, require_known
+
+    codes = listed(fail_on)
+    require_known("finding code", codes, [*CODES, "any"])
+    return codes
+
+
+@contextmanager
+def quiet_stdout() -> Iterator[None]:
+    """What a user's model prints goes to standard error, so that --json stays valid."""
+    with redirect_stdout(sys.stderr):
+        yield
+
+
+def new_folder(name: str) -> Path:
+    """runs/NAME, or runs/NAME-2 and so on where that is taken."""
+    from itertools import count
+
+    stem = "".join(c if c.isalnum() or c in "-_" else "-" for c in name)[:60].strip("-") or "run"
+    return next(
+        path for n in count(1) if not (path := Path("runs", stem if n == 1 else f"{stem}-{n}")).exists()
+    )
+
+
+def finish(report: "Report", out: Path | None, as_json: bool, gates: list[str]) -> None:
+    """Show a report, save it if `evaluate` has not, and exit as the gates say."""
+    from worldgauge.report.terminal import print_report
+
+    if as_json:
+        print(report.to_json())
+    else:
+        print_report(report)
+        print(f"Full report: {(out or report.save(new_folder(report.name))) / 'report.html'}")
+    statuses = {verdict.code: verdict.status for verdict in report.verdicts}
+    if failed := [
+        code for code, status in statuses.items() if status == "found" and {code, "any"} & set(gates)
+    ]:
+        print(f"Failed on: {', '.join(failed)}", file=sys.stderr)
+        raise typer.Exit(FAILED)
+    if open_codes := [code for code in gates if code != "any" and statuses.get(code) != "clear"]:
+        print(f"Not judged: {', '.join(open_codes)}. The report says why.", file=sys.stderr)
+        raise typer.Exit(UNDECIDED)

@@ -1,0 +1,85 @@
+"""Finding the object that `file.py:name` or `package.module:name` points at."""
+
+import importlib
+import importlib.util
+import inspect
+import sys
+from functools import cache, reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Annotated, Any
+
+import typer
+
+from worldgauge.errors import ModelError, WorldgaugeError
+
+Model = Annotated[
+    str,
+    typer.Argument(
+        metavar="MODEL", help="file.py:name or package.module:name: a model, or a function that makes one."
+    ),
+]
+Env = Annotated[
+    str | None,
+    typer.Option(metavar="ID", help="A Gymnasium id, or file.py:function that makes an environment."),
+]
+Data = Annotated[Path | None, typer.Option(metavar="PATH", help="Recorded episodes.")]
+Seed = Annotated[int, typer.Option(help="Decides everything that is random.")]
+
+
+def load_object(target: str) -> Any:
+    place, _, name = target.rpartition(":")
+    if not place or not all(part.isidentifier() for part in name.split(".")):
+        raise WorldgaugeError(f"{target!r} names no object. Write it as file.py:name or package.module:name.")
+    module = _module(place)
+    try:
+        return reduce(getattr, name.split("."), module)
+    except AttributeError:
+        own = [key for key, value in vars(module).items() if key[0] != "_" and not inspect.ismodule(value)]
+        raise WorldgaugeError(
+            f"{place} has no {name!r}. It has: {', '.join(own[-20:]) or 'nothing'}."
+        ) from None
+
+
+def load_model(target: str) -> Any:
+    """A model as it is, or what a class or a function makes when called with no arguments."""
+    found = load_object(target)
+    if not (inspect.isroutine(found) or inspect.isclass(found) or hasattr(found, "func")):
+        return found
+    try:
+        inspect.signature(found).bind()
+    except TypeError as error:
+        raise WorldgaugeError(
+            f"{target} cannot be called to make the model: {error}. Point at a model, such as "
+            "wg.from_step(step), or at a function of no arguments that returns one."
+        ) from None
+    try:
+        return found()
+    except Exception as error:
+        raise ModelError(f"{target} raised {type(error).__name__} while making the model: {error}") from error
+
+
+def load_env(target: str | None) -> Any:
+    """Gymnasium has its own `module:Id` form, so only a .py file is ours."""
+    return load_object(target) if target and target.rpartition(":")[0].endswith(".py") else target
+
+
+@cache
+def _module(place: str) -> ModuleType:
+    path = Path(place)
+    is_file = path.suffix == ".py"
+    if is_file and not path.is_file():
+        raise WorldgaugeError(f"There is no file {place}. Check the path, which starts from {Path.cwd()}.")
+    # As with `python file.py`, it can import what lies beside it.
+    sys.path[:0] = [str(path.parent.resolve())] * is_file + [str(Path.cwd())]
+    try:
+        if not is_file:
+            return importlib.import_module(place)
+        name = path.stem if path.stem not in sys.modules else f"{path.stem}_{len(sys.modules)}"
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None  # noqa: PT018
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+    except Exception as error:
+        raise ModelError(f"Importing {place} raised {type(error).__name__}: {error}") from error
+    return module

@@ -1,0 +1,83 @@
+"""Trying an adapter before trusting its numbers."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from worldgauge.data.episodes import Episode, Episodes
+from worldgauge.errors import DataError, ModelError
+from worldgauge.evaluation.arguments import whole_number
+from worldgauge.evaluation.inputs import ModelSteps, select_episodes
+from worldgauge.rollout import states
+from worldgauge.rollout.blocks import Block
+from worldgauge.rollout.conformance import WINDOWS, Watched, find_problems
+from worldgauge.rollout.frame_skip import skip_frames
+from worldgauge.rollout.runner import Runner, check_methods
+from worldgauge.rollout.traits import TRIAL_STEPS, find_traits
+
+PLAYED_EPISODES = 3
+
+
+@dataclass(frozen=True)
+class ModelSummary:
+    """What a sound adapter offers."""
+
+    observe: tuple[str, ...]
+    imagine: tuple[str, ...]
+    """The heads that each method fills."""
+    stochastic: bool
+
+    def __str__(self) -> str:
+        return (
+            f"The adapter is sound. The model is {'stochastic' if self.stochastic else 'deterministic'}.\n"
+            f"observe fills: {', '.join(self.observe) or 'nothing'}\nimagine fills: {', '.join(self.imagine)}"
+        )
+
+
+def check_model(
+    model: Any,
+    env: str | Callable[[], Any] | None = None,
+    data: Episodes | str | os.PathLike[str] | None = None,
+    *,
+    horizon: int | None = None,
+    context: int | None = None,
+    seed: int = 0,
+) -> ModelSummary:
+    """Try a model's adapter on a few steps of `env` or `data`. It says nothing of how good the model is.
+
+    Raises:
+        ModelError: with everything that is wrong: shapes, batch rows that affect each other, arguments changed
+            in place, memory kept outside the state, or randomness that ignores the seed.
+    """
+    check_methods(model)
+    steps, seed = ModelSteps.of(model, horizon, context), whole_number("seed", seed, least=0)
+    episodes = select_episodes(
+        env, data, count=None if data is not None else PLAYED_EPISODES, seed=seed, shortest=steps.skip
+    ).episodes
+    windows = _windows(skip_frames(episodes, steps.skip), steps.context, np.random.default_rng(seed))
+    block, runner = Block(windows, np.arange(WINDOWS)), Runner(Watched(model))
+    with runner.running():
+        problems = list(find_problems(runner, block, steps.context, steps.horizon))
+        traits = find_traits(runner, block, steps.context, steps.horizon)
+    if problems:
+        count = "a problem" if len(problems) == 1 else f"{len(problems)} problems"
+        raise ModelError(f"The model has {count}." + "".join(f"\n- {problem}" for problem in problems))
+    observe, imagine = (tuple(name for name, _ in p.heads()) for p in (traits.posterior, traits.prior))
+    return ModelSummary(observe, imagine, traits.stochastic)
+
+
+def _windows(episodes: Episodes, context: int, rng: np.random.Generator) -> list[Episode]:
+    """Short stretches from all over the data, so that the rows of a batch differ even where all starts are alike."""
+    lengths = episodes.lengths
+    length = min(context + TRIAL_STEPS, int(lengths.max()))
+    if length < context:
+        raise DataError(f"context={context} needs an episode of as many steps, and the longest has {length}.")
+    windows = []
+    for index in rng.choice(np.flatnonzero(lengths >= length), WINDOWS):
+        episode, start = episodes[int(index)], rng.integers(lengths[index] - length + 1)
+        obs = states.select(episode.obs, start + np.arange(length + 1))
+        windows.append(Episode(obs, episode.action[start : start + length]))
+    return windows

@@ -1,0 +1,117 @@
+"""The episodes to evaluate on, and the steps that a model counts them in."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from worldgauge.checks.study import no_progress
+from worldgauge.data.episodes import Episodes, fields_of
+from worldgauge.data.splits import find_leaks
+from worldgauge.errors import DataError, WorldgaugeError
+from worldgauge.evaluation.arguments import as_episodes, whole_number
+from worldgauge.report.progress import Progress
+
+EPISODES = 30
+HORIZON = 25
+
+
+@dataclass(frozen=True)
+class ModelSteps:
+    skip: int
+    """The environment's steps in one of the model's. The rest are in the model's."""
+    horizon: int
+    context: int
+    stride: int | None
+
+    @classmethod
+    def of(
+        cls, model: Any, horizon: int | None, context: int | None, stride: int | None = None
+    ) -> "ModelSteps":
+        skip = whole_number("The model's frame_skip", _declared(model, "frame_skip"))
+        for name, steps in (("horizon", horizon), ("stride", stride)):
+            if steps is not None and whole_number(name, steps) % skip:
+                raise WorldgaugeError(
+                    f"{name} is {steps}, but the model takes {skip} steps at once. Give a multiple of {skip}."
+                )
+        context = whole_number("context", _declared(model, "context") if context is None else context)
+        return cls(skip, max(1, int(horizon or HORIZON) // skip), context, stride and int(stride) // skip)
+
+
+def _declared(model: Any, name: str) -> Any:
+    value = getattr(model, name, None)
+    return 1 if value is None else value
+
+
+class Selection(NamedTuple):
+    episodes: Episodes
+    positions: np.ndarray
+    """Where each stood among those that were given."""
+    leaked: list[int]
+    """The positions of those that were left out because the model has seen them."""
+
+
+def select_episodes(
+    env: Any,
+    data: Any,
+    *,
+    count: int | None,
+    seed: int,
+    shortest: int = 1,
+    policy: Any = None,
+    seen: Sequence[Episodes] = (),
+    progress: Progress = no_progress,
+) -> Selection:
+    """`count` of the recorded episodes, or as many played in the environment."""
+    count = None if count is None else whole_number("episodes", count)
+    if data is None and env is None:
+        raise WorldgaugeError(
+            "There is nothing to evaluate on. Give env= (such as 'Pendulum-v1'), data=, or both."
+        )
+    if policy is not None and env is None:
+        raise WorldgaugeError("policy= plays episodes in an environment. Give env= too, or leave it out.")
+    if data is None:
+        total, played = count or EPISODES, itertools.count(1)
+        episodes = _collect(
+            env, total, policy=policy, seed=seed, progress=lambda: progress("Playing", next(played), total)
+        )
+    else:
+        episodes = as_episodes("data", data)
+        if env is not None:
+            _require_same_layout(episodes, _collect(env, 1, max_steps=1))
+    leaked = sorted({index for others in seen for index in find_leaks(episodes, others)})
+    if len(leaked) == len(episodes):
+        raise DataError(
+            f"All {len(episodes)} episodes were used to train or recalibrate the model. Evaluate on held-out ones."
+        )
+    kept = np.setdiff1d(np.flatnonzero(episodes.lengths >= shortest), leaked)
+    if not len(kept):
+        raise DataError(
+            f"The model has frame_skip={shortest}, and no episode has that many steps. Give longer ones."
+        )
+    if count is not None and count < len(kept):
+        kept = np.sort(np.random.default_rng(seed).choice(kept, count, replace=False))
+    return Selection(episodes[kept], kept, leaked)
+
+
+def _collect(*arguments: Any, **keywords: Any) -> Episodes:
+    from worldgauge.envs.collecting import (
+        collect,  # Gymnasium is slow to import, and recorded data needs none
+    )
+
+    return collect(*arguments, **keywords)
+
+
+def _require_same_layout(recorded: Episodes, played: Episodes) -> None:
+    ours, theirs = (
+        {f"obs {key}".strip(): part.shape[1:] for key, part in sorted(fields_of(episodes[0].obs).items())}
+        | {"action": episodes[0].action.shape[1:]}
+        for episodes in (recorded, played)
+    )
+    if ours != theirs:
+        raise DataError(
+            f"The data does not fit the environment: its shapes are {ours}, and the environment's {theirs}. "
+            "Give the environment that it was recorded in, wrapped as it was then, or leave env out."
+        )

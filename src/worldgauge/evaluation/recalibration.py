@@ -1,0 +1,121 @@
+"""Fitting a correction to a model's uncertainty on held-out episodes."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+
+from worldgauge import metrics
+from worldgauge.checks import calibration
+from worldgauge.checks.forecast import Particles
+from worldgauge.checks.gathering import Step, Tallier, gather
+from worldgauge.checks.results import Outcome
+from worldgauge.checks.study import Options, Study
+from worldgauge.checks.suite import require_known
+from worldgauge.data.episodes import Episodes, fields_of
+from worldgauge.distributions import Bernoulli, Categorical, Distribution, concatenate
+from worldgauge.errors import ModelError
+from worldgauge.evaluation.arguments import whole_number
+from worldgauge.evaluation.inputs import ModelSteps, select_episodes
+from worldgauge.evaluation.schedule import live_study
+from worldgauge.metrics.recalibration import VarianceFactor
+from worldgauge.models.recalibrated import Correction, Recalibrated
+from worldgauge.rollout.engine import roll_out
+from worldgauge.rollout.runner import Runner
+
+OWN_EPISODES = 1_000_003
+"""Added to the seed, so that `evaluate` with the same seed plays other episodes."""
+BEFORE = "before_recalibration"
+LEAST_FACTOR = 1e-6
+
+
+def recalibrate(
+    model: Any,
+    env: str | Callable[[], Any] | None = None,
+    data: Episodes | str | os.PathLike[str] | None = None,
+    *,
+    method: Literal["variance", "isotonic"] = "variance",
+    episodes: int | None = None,
+    policy: Any = None,
+    context: int | None = None,
+    seed: int = 0,
+) -> Recalibrated:
+    """Wrap a model so that its one-step forecasts of the observation are calibrated on these episodes.
+
+    Give episodes that it was not trained on. `evaluate` leaves them out in turn, and shows the wrapped model's
+    calibration before and after.
+
+    Args:
+        method: "variance" scales each dimension's variance by one factor. "isotonic" also mends the shape
+            (Kuleshov, Fenner and Ermon, 2018).
+    """
+    require_known("method", [method], ["variance", "isotonic"])
+    runner, seed = Runner(model), whole_number("seed", seed, least=0)
+    steps = ModelSteps.of(model, None, context)
+    with runner.running():
+        held_out = select_episodes(
+            env, data, count=episodes, seed=seed + OWN_EPISODES, shortest=steps.skip, policy=policy
+        )
+        study = live_study(
+            runner, held_out, steps if runner.takes_clips else replace(steps, horizon=1), Options(seed)
+        )
+        if not _continuous(study.traits.prior.obs):
+            raise ModelError(
+                "There is no spread to recalibrate. The obs head must be a continuous distribution."
+            )
+        pairs = gather(study, [_OneStep]).kept
+    particles = Particles(study.schedule.particles)
+    corrections = {}
+    for key, kept in pairs.items():
+        forecasts, targets = zip(*kept, strict=True)
+        corrections[key] = _fit(concatenate(forecasts), np.concatenate(targets), particles, method)
+    return Recalibrated(model, corrections, held_out.episodes)
+
+
+def add_calibration_before(outcome: Outcome, study: Study, model: Recalibrated) -> None:
+    """Put the original model's calibration, on the same rollouts, beside the recalibrated one's."""
+    runner = Runner(model.original)
+    before = replace(study, runner=runner, source=partial(roll_out, runner, study.schedule))
+    gathered = gather(before, calibration.CHECK.talliers(before), "Before recalibration")
+    original = calibration.CHECK.conclude(before, gathered)
+    outcome.series += [replace(series, subject=BEFORE) for series in original.series]
+    outcome.exhibits |= {f"{name}/before": exhibit for name, exhibit in original.exhibits.items()}
+
+
+def _continuous(head: Any) -> dict[str, Distribution]:
+    parts = fields_of(head).items()
+    return {
+        k: p for k, p in parts if isinstance(p, Distribution) and not isinstance(p, Categorical | Bernoulli)
+    }
+
+
+class _OneStep(Tallier):
+    def add(self, step: Step) -> None:
+        if step.index == 0:
+            truth = fields_of(self.rollouts.block.obs(step.transition + 1))
+            for key, head in _continuous(step.prediction.obs).items():
+                centre = head.mean[:: step.particles.count]
+                self.kept[key].append((head, self.study.layout.nearest(truth[key], centre)))
+
+
+def _fit(forecast: Distribution, target: np.ndarray, particles: Particles, method: str) -> Correction:
+    mean, between = particles.moments(particles.group(forecast.mean.astype(float)))
+    if not np.any(between):
+        alike = forecast.map(lambda array: array[:: particles.count])
+        fit = metrics.fit_isotonic if method == "isotonic" else metrics.fit_variance_factor
+        return fit(alike, target, per_dimension=True)
+    if method == "isotonic":
+        raise ModelError(
+            "Part of this model's one-step spread lies between its particles, where a correction of each particle's "
+            "quantiles cannot reach it. Use method='variance'."
+        )
+    # The spread between the particles stays, so the heads need only make up the rest.
+    rest = np.square(mean - target.reshape(mean.shape)) - between * (1 + 1 / particles.count)
+    within = particles.mean(particles.group(forecast.variance))
+    columns = target.shape[-1] if target.ndim > 1 else 1
+    needed, offered = (each.reshape(-1, columns).sum(0) for each in (rest, within))
+    factor = np.divide(needed, offered, out=np.ones(columns), where=offered > 0).clip(LEAST_FACTOR)
+    return VarianceFactor(factor if columns > 1 else float(factor[0]))
