@@ -56,10 +56,10 @@ def write_hdf5(path, arrays):
 
 
 def write_video(path, frames, fps=10):
-    """Lossless H.264, with a key frame every five frames."""
+    """Lossless H.264, with a key frame every five frames and its index at the front."""
     path.parent.mkdir(parents=True, exist_ok=True)
     av = pytest.importorskip("av")
-    with av.open(str(path), "w") as video:
+    with av.open(str(path), "w", options={"movflags": "faststart"}) as video:
         stream = video.add_stream("libx264rgb", rate=fps, options={"crf": "0", "g": "5"})
         stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], "rgb24"
         for frame in frames:

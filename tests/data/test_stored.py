@@ -169,3 +169,19 @@ def test_a_missing_library_gives_the_install_command(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "h5py", None)
     with pytest.raises(DataError, match="pip install h5py"), open_arrays(tmp_path / "x.h5"):
         pass
+
+
+def test_a_video_cut_off_behind_its_index_is_refused(tmp_path):
+    write_video(
+        tmp_path / "a.mp4", np.random.default_rng(0).integers(256, size=(20, 16, 16, 3), dtype=np.uint8)
+    )
+    (tmp_path / "a.mp4").write_bytes((tmp_path / "a.mp4").read_bytes()[:-5000])
+    with pytest.raises(DataError, match="of its 20 frames are there"), open_arrays(tmp_path / "a.mp4"):
+        pass
+
+
+def test_a_playlist_under_a_videos_name_is_not_followed(tmp_path):
+    write_video(tmp_path / "real.mp4", np.zeros((3, 16, 16, 3), np.uint8))
+    (tmp_path / "list.mp4").write_text("ffconcat version 1.0\nfile real.mp4\n")
+    with pytest.raises(DataError, match=r"list\.mp4"), open_arrays(tmp_path):
+        pass

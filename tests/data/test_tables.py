@@ -71,6 +71,7 @@ def test_tables_as_people_save_them_give_the_clean_result(load, how):
         ("title\n" + CLEAN.replace("0.5,1,-0.25", "0,5,1,-0,25"), {}, "Line 3 has more cells"),
         (CLEAN.replace(",4,", ',"4,000",'), {}, "Line 5: 'v' holds '4,000'.*decimals or thousands"),
         (GERMAN.replace(";4;", ";4.000;"), {}, "Line 5: 'v' holds '4.000'.*decimals or thousands"),
+        (CLEAN.replace(",", ";").replace(";4;", ";4,000;"), {}, "Line 5: 'v' holds '4,000'"),
         (CLEAN[:-7], {}, "Line 6 stops short"),
         (CLEAN.replace("0.75", ""), {}, r"Episode 0 \('a'\): action is NaN at step 1"),
         (CLEAN.replace("a,1.125", ",1.125"), {}, "Line 3 has no 'run'"),

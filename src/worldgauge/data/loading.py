@@ -7,7 +7,8 @@ from pathlib import Path
 
 from worldgauge.data.access import listing, reading, some
 from worldgauge.data.episodes import Episodes
-from worldgauge.data.formats import arrays, groups, imitation, lerobot, native, replay, tables
+from worldgauge.data.formats import arrays, imitation, lerobot, minari, native, replay, robomimic, tables
+from worldgauge.data.formats.nodes import Node
 from worldgauge.data.formats.recording import Recording, Request, Selection
 from worldgauge.data.formats.rows import TIMINGS
 from worldgauge.data.stored import ARRAY_CONTAINERS, container_of, hdf5, open_arrays
@@ -111,10 +112,13 @@ def _read_file(path: Path, request: Request) -> Recording:
         return tables.read(path, kind == "other", request)
     if kind == "hdf5":
         with hdf5.open_file(path) as file:
-            if found := groups.format_of(file):
-                _expect(found, request)
-                read = groups.read_minari_hdf5 if found == "minari" else groups.read_robomimic
-                return read(file, path, request)
+            root = Node(file["/"].id, path)
+            if minari.episode_names(root):
+                _expect("minari", request)
+                return minari.read_hdf5(root, request)
+            if robomimic.is_robomimic(root):
+                _expect("robomimic", request)
+                return robomimic.read(root, request)
     with open_arrays(path) as held:
         found = (
             "worldgauge" if native.HEADER in held else "imitation" if held.keys() >= imitation.KEYS else None
@@ -137,7 +141,7 @@ def _read_folder(folder: Path, request: Request) -> Recording:
             return read_recording(data / "main_data.hdf5", request)
         if (data / "metadata.json").is_file() and (data / "0").is_dir():
             _expect("minari", request)
-            return groups.read_minari_arrow(data, request)
+            return minari.read_arrow(data, request)
     entries = listing(folder)
     files = [entry for entry in entries if entry.suffix.lower() in _EPISODE_SUFFIXES and entry.is_file()]
     if not files and any(entry.suffix == ".npy" for entry in entries):

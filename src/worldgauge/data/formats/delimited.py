@@ -6,7 +6,7 @@ import itertools
 import json
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -88,7 +88,7 @@ class TextTable:
             raise DataError(f"Line {cells.isna().idxmax()} has no {name!r}. Give every row its episode.")
         if cells.dtype.kind in "if":
             return cells.to_numpy()
-        labels = cells.astype(str).str.strip()
+        labels = cells.astype(str).str.strip().str.normalize("NFC")
         spellings: dict[str, str] = {}
         for line, label in labels.drop_duplicates().items():
             other = spellings.setdefault(plain(unicodedata.normalize("NFKC", label)).rstrip("."), label)
@@ -120,6 +120,8 @@ class TextTable:
         commas, points = (text[text.str.contains(mark, regex=False)] for mark in ",.")
         if self._has_decimal_commas:
             doubtful = points if commas.size or points.str.fullmatch(_GROUPED % r"\.").all() else points[:0]
+        elif commas.str.fullmatch(_GROUPED % "," + r"\.\d+").all():
+            return text.str.replace(",", "")
         else:
             doubtful = commas[commas.str.fullmatch(_GROUPED % "," + r"(?:\.\d+)?")]
         if doubtful.size:
@@ -131,12 +133,18 @@ class TextTable:
 
 
 def _has_decimal_commas(body: str, separator: str) -> bool:
-    """Whether some cell is a number with a comma that cannot be grouping thousands."""
+    """Whether some cell is a number whose comma cannot be grouping thousands, or semicolons say as much."""
     edge = '"' if separator == "," else r'[\s";|]'
     if ("," if separator != "," else '"') not in body:
         return False
-    numbers = re.finditer(rf"{edge}([+\-−]?\d*,\d+)(?:[eE][+-]?\d+)?(?={edge})", f"\n{body}\n")
-    return any(separator == ";" or not re.fullmatch(_GROUPED % ",", number[1]) for number in numbers)
+
+    def numbers(mark: str) -> Iterator[str]:
+        pattern = rf"{edge}([+\-−]?\d*{mark}\d+)(?:[eE][+-]?\d+)?(?={edge})"
+        return (match[1] for match in re.finditer(pattern, f"\n{body}\n"))
+
+    if any(not re.fullmatch(_GROUPED % ",", number) for number in numbers(",")):
+        return True
+    return separator == ";" and any(numbers(",")) and not any(numbers(r"\."))
 
 
 def _split(line: str, separator: str) -> list[str]:

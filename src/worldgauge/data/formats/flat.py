@@ -8,7 +8,7 @@ import numpy as np
 from worldgauge.data.formats.boundaries import find_starts, holds_resets, split_where_the_chain_breaks
 from worldgauge.data.formats.columns import Columns, blank_rows, label
 from worldgauge.data.formats.conventions import convention_of
-from worldgauge.data.formats.recording import Recording, Request, plain
+from worldgauge.data.formats.recording import LAST_ACTION_NOTE, Recording, Request, plain
 from worldgauge.data.formats.rows import LEAVES, TIMINGS, Rows
 from worldgauge.errors import DataError
 
@@ -39,7 +39,7 @@ def read(
         notes.append("Each episode's last next observation is the next episode's first, so it is left out.")
     last_is_blank = blank_rows(columns.action)[stops - 1]
     if timing == LEAVES and columns.next_obs is None and not last_is_blank.all():
-        notes.append("Each episode's last action is left out, because the file lacks what it led to.")
+        notes.append(LAST_ACTION_NOTE)
     tags = _tags(columns, starts)
     if (lone := np.flatnonzero((stops - starts == 1) & ~whole)).size:
         if (stray := lone[~last_is_blank[lone]]).size and last_is_blank.any():

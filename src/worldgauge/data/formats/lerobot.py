@@ -10,12 +10,18 @@ import numpy as np
 from worldgauge.data.access import natural_order, reading, refuse_past_memory
 from worldgauge.data.episodes import Episode
 from worldgauge.data.formats import arrow
-from worldgauge.data.formats.recording import Recording, Request, as_observation, find, side_by_side
+from worldgauge.data.formats.recording import (
+    LAST_ACTION_NOTE,
+    Recording,
+    Request,
+    as_observation,
+    find,
+    side_by_side,
+)
 from worldgauge.data.stored.media import video_frames
 from worldgauge.errors import DataError
 
 _PREFIX = "observation."
-_NOTE = "Each episode's last action is left out, because the data set lacks what it led to."
 
 
 def read(root: Path, request: Request) -> Recording:
@@ -63,7 +69,7 @@ def read(root: Path, request: Request) -> Recording:
     names = features[keys[""]].get("names") if "" in keys else None
     names = next(iter(names.values()), None) if isinstance(names, dict) else names
     fits = names and obs[""].shape[1:] == (len(names),)
-    return Recording("lerobot", episodes, [_NOTE], names if fits else None)
+    return Recording("lerobot", episodes, [LAST_ACTION_NOTE], names if fits else None)
 
 
 def _is_depth(feature: dict[str, Any]) -> bool:

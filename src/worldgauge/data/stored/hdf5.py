@@ -1,6 +1,7 @@
 """The datasets of an HDF5 file."""
 
 import contextlib
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -49,11 +50,8 @@ def lazy_dataset(dataset: Any, path: Path) -> LazyArray:
     name = dataset.name.lstrip("/")
 
     def read(start: int, stop: int) -> np.ndarray:
-        try:
+        with naming_missing_filters(dataset.id):
             return np.asarray(dataset[start:stop] if dataset.shape else dataset[()])
-        except OSError as error:
-            _refuse_missing_filter(dataset, error)
-            raise
 
     array = LazyArray(path, name, dataset.shape, dataset.dtype, read)
     if array.nbytes > _ALWAYS_ALLOWED and not dataset.is_virtual:
@@ -66,15 +64,17 @@ def lazy_dataset(dataset: Any, path: Path) -> LazyArray:
     return array
 
 
-def read_whole(dataset: Any, path: Path) -> np.ndarray:
-    return lazy_dataset(dataset, path)[...]
+@contextlib.contextmanager
+def naming_missing_filters(handle: Any) -> Iterator[None]:
+    """Tell a compression that is not installed from damage, which h5py reports alike."""
+    try:
+        yield
+    except OSError as error:
+        import h5py
 
-
-def _refuse_missing_filter(dataset: Any, error: OSError) -> None:
-    import h5py
-
-    settings = dataset.id.get_create_plist()
-    if not all(h5py.h5z.filter_avail(settings.get_filter(i)[0]) for i in range(settings.get_nfilters())):
+        settings = handle.get_create_plist()
+        if all(h5py.h5z.filter_avail(settings.get_filter(i)[0]) for i in range(settings.get_nfilters())):
+            raise
         raise DataError(
-            f"{dataset.name!r} needs a compression filter that h5py lacks. Install it: pip install hdf5plugin"
+            "It is compressed in a way that needs a plugin. Install it: pip install hdf5plugin"
         ) from error
