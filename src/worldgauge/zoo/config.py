@@ -4,10 +4,12 @@ import difflib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
 
 from worldgauge.errors import WorldgaugeError
+
+LARGEST = 1e18
 
 
 def setting(default: Any, *, least: float | None = None, most: float = math.inf) -> Any:
@@ -62,9 +64,8 @@ def _checked(name: str, value: Any, kind: Any, least: float | None = None, most:
             raise WorldgaugeError(f"{name} is {value!r}. Give one of: {', '.join(map(repr, choices))}.")
         return choices[choices.index(value)]
     least = int(kind is int) if least is None else least
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and abs(value) < math.inf
-    fits = is_number and (kind is float or isinstance(value, Integral) or float(value).is_integer())
-    if not (fits and least <= value <= most):
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (is_number and least <= value <= min(most, LARGEST) and (kind is float or value % 1 == 0)):
         span = f"{least:g} or more" if most == math.inf else f"from {least:g} to {most:g}"
         raise WorldgaugeError(f"{name} is {value!r}. Give a {'whole ' * (kind is int)}number, {span}.")
     return kind(value)

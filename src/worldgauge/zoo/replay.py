@@ -81,19 +81,27 @@ class Replay:
             return vector
         return torch.cat([vector, self._take("frames", rows) / 255], -1)
 
-    def sample(self, rng: np.random.Generator, batch: int, length: int) -> Windows:
-        """A step's chance does not depend on when its episode ends, which would bias termination."""
+    def sample(
+        self, rng: np.random.Generator, batch: int, length: int, codes: Tensor | None = None
+    ) -> Windows:
+        """A step's chance does not depend on when its episode ends, which would bias termination.
+
+        `codes`, [rows, ...], stand in for the observations, for a model that has encoded them all already.
+        """
         weights = self.lengths + length - 1
         episodes = rng.choice(len(weights), batch, p=weights / weights.sum())
-        return self.windows(episodes, np.maximum(0, rng.integers(1 - length, self.lengths[episodes])), length)
+        starts = np.maximum(0, rng.integers(1 - length, self.lengths[episodes]))
+        return self.windows(episodes, starts, length, codes)
 
-    def windows(self, episodes: np.ndarray, starts: np.ndarray, length: int) -> Windows:
+    def windows(
+        self, episodes: np.ndarray, starts: np.ndarray, length: int, codes: Tensor | None = None
+    ) -> Windows:
         times, lengths = starts[:, None] + np.arange(length + 1), self.lengths[episodes, None]
         rows = self.first_rows[episodes, None] + np.minimum(times, lengths)
         steps = {name: self._take(name, rows[:, :-1]) for name in ("action", "reward", "terminated")}
         extras = [name for name in self._columns if name not in (*steps, "vector", "frames")]
         return Windows(
-            obs=self.observations(rows),
+            obs=self.observations(rows) if codes is None else codes[torch.from_numpy(rows)],
             **steps,
             mask=torch.as_tensor(times[:, :-1] < lengths).to(steps["reward"]),
             first=torch.as_tensor(starts == 0, device=self._model.device),

@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -23,9 +23,9 @@ from worldgauge.planning.space import ActionSpace
 from worldgauge.report.progress import Progress, progress_bars
 from worldgauge.rollout import torch_support
 from worldgauge.zoo import checkpoint
+from worldgauge.zoo.explorer import Explorer
 from worldgauge.zoo.model import ReferenceModel, best_device
 from worldgauge.zoo.optimiser import Optimiser
-from worldgauge.zoo.random_play import HeldRandom
 from worldgauge.zoo.replay import Replay
 from worldgauge.zoo.spec import Spec
 
@@ -55,15 +55,23 @@ class Run:
         if self.env is not None:
             with closing(Simulator(env_factory(self.env)())) as simulator:
                 self.space = ActionSpace(simulator.env.action_space, self.config.frame_skip)
+                self._actions, self._read = simulator.actions, simulator.read
         self._saved = 0
 
     def fresh_seed(self) -> int:
         """For `collect`, `reset_seeds` or `play`."""
         return int(self.rng.integers(2**30, 2**31))
 
+    @contextmanager
+    def seeded(self) -> Iterator[None]:
+        """PyTorch's generators follow the seed in this block, and are then left as they were found."""
+        with torch.random.fork_rng(range(torch.cuda.device_count())), torch.enable_grad():
+            torch_support.seed(self.fresh_seed())
+            yield
+
     def start(self, build: Callable[[Any, Spec], M]) -> tuple[M, Replay]:
         """An untrained model on the device, and a replay of the data or of `episodes` of random play."""
-        batches = self._random_play() if self.data is None else iter([self.data])
+        batches = self.batches("Playing", self.config.episodes) if self.data is None else iter([self.data])
         first = next(batches)
         model = build(self.config, Spec.of(first, self.space)).to(self.device)
         model.name, model.env = self.name, checkpoint.plain_id(env_id(self.env))
@@ -78,16 +86,36 @@ class Run:
         self, episodes: int, policy: Any = None, progress: Callable[[], Any] | None = None
     ) -> Episodes:
         """New episodes, as `wg.collect` plays them. Without a policy, random actions under `config.hold`."""
-        if self.space is None:
+        if self.env is None:
             raise WorldgaugeError(f"{self.name} plays episodes as it trains, so it needs env=.")
         return collect(
             self.env,
             episodes,
-            policy=HeldRandom(self.space, self.config.hold) if policy is None else policy,
+            policy=self.explorer() if policy is None else policy,
             seed=self.fresh_seed(),
             max_steps=self.config.max_steps or None,
             progress=progress,
         )
+
+    def explorer(self, model: ReferenceModel | None = None, random_share: float = 1.0) -> Explorer:
+        """A policy that acts by the model's policy head, but for stretches of random actions."""
+        assert self.space is not None
+        return Explorer(self.space, self._actions, self._read, self.config.hold, model, random_share)
+
+    def batches(self, label: str, episodes: int, policy: Any = None) -> Iterator[Episodes]:
+        """`collect` with a progress bar. Episodes of frames come a few at a time, to bound the memory."""
+        played = count(1)
+
+        def play(size: int) -> Episodes:
+            return self.collect(size, policy, lambda: self.advance(label, next(played), episodes))
+
+        first = play(min(episodes, PIXEL_EPISODES_AT_ONCE))
+        if any(part.ndim > 2 for part in fields_of(first[0].obs).values()):
+            yield first
+            for done in range(len(first), episodes, PIXEL_EPISODES_AT_ONCE):
+                yield play(min(episodes - done, PIXEL_EPISODES_AT_ONCE))
+        else:
+            yield first + play(episodes - len(first)) if episodes > len(first) else first
 
     def steps(self, label: str, total: int, checkpoints: ReferenceModel | None = None) -> Iterator[int]:
         """`range(total)` with a progress bar. Give the model in the loop that checkpoints are spread over."""
@@ -121,20 +149,6 @@ class Run:
             self._saved = due
             _save(model, self.out / checkpoint.ALONG_THE_WAY / f"step-{step:0{len(str(total))}}")
 
-    def _random_play(self) -> Iterator[Episodes]:
-        total, played = self.config.episodes, count(1)
-
-        def play(episodes: int) -> Episodes:
-            return self.collect(episodes, progress=lambda: self.advance("Playing", next(played), total))
-
-        first = play(min(total, PIXEL_EPISODES_AT_ONCE))
-        if any(part.ndim > 2 for part in fields_of(first[0].obs).values()):
-            yield first
-            for done in range(len(first), total, PIXEL_EPISODES_AT_ONCE):
-                yield play(min(total - done, PIXEL_EPISODES_AT_ONCE))
-        else:
-            yield first + play(total - len(first)) if total > len(first) else first
-
 
 def execute(
     name: str,
@@ -157,11 +171,10 @@ def execute(
     elif config.checkpoints:
         raise WorldgaugeError(f"checkpoints is {config.checkpoints}, but they have no folder. Give out=.")
     episodes = None if data is None else as_episodes("data", data)
-    devices = range(torch.cuda.device_count())
-    with progress_bars(progress) as advance, torch.random.fork_rng(devices), torch.enable_grad():
+    with progress_bars(progress) as advance:
         run = Run(name, config, env, episodes, out, seed, advance)
-        torch_support.seed(run.fresh_seed())
-        model = module.train(run).eval()
+        with run.seeded():
+            model = module.train(run).eval()
     if out is not None:
         _save(model, out)
     return model

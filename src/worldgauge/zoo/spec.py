@@ -70,7 +70,8 @@ class Spec:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Spec":
         parts = [Part(**part) for part in stored["parts"]]
-        return cls(**stored | {"parts": parts, "action": Action(**stored["action"])})
+        values: dict[str, Any] = {"parts": parts, "action": Action(**stored["action"])}
+        return cls(**stored | values)
 
 
 def _part(key: str, image: bool, episodes: Episodes) -> Part:

@@ -1,0 +1,91 @@
+"""The settings of `mdn-rnn`."""
+
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from worldgauge.zoo import config
+from worldgauge.zoo.config import setting
+
+
+@dataclass(frozen=True)
+class Config(config.Config):
+    episodes: int = 60
+
+    # Vision
+    latent: int = 8
+    depth: int = 16
+    """The channels of the first convolution."""
+    vector_error: float = setting(0.01, least=1e-6)
+    """The error that costs as much as half a nat of KL, in deviations of an element."""
+    pixel_error: float = setting(0.1, least=1e-6)
+    """The same for a pixel, as a share of its range."""
+    kl_tolerance: float = 0.5
+    """The nats for each unit of the latent that are free."""
+    vision_steps: int = 1200
+    vision_batch: int = 128
+
+    # Memory
+    hidden: int = 64
+    mixtures: int = 5
+    memory_steps: int = 1200
+    memory_batch: int = 24
+    window: int = 24
+    outcome_weight: float = 5.0
+    """The weight of the reward's and the termination's losses, against that of one unit of the latent."""
+    learning_rate: float = 3e-3
+
+    # Controller
+    temperature: float = setting(1.0, least=1e-3)
+    """Of the dream that the controller evolves in."""
+    generations: int = setting(40, least=0)
+    """With 0 there is no controller."""
+    population: int = setting(32, least=4)
+    dreams: int = 16
+    """The rollouts that each candidate is scored on."""
+    dream_steps: int = 60
+    dream_from: Literal["anywhere", "start"] = "anywhere"
+    """Where in the recorded episodes a dream begins."""
+    sigma: float = setting(0.3, least=1e-6)
+    """The first step size of CMA-ES."""
+
+    # The paper's iterative procedure, which needs an environment.
+    rounds: int = 3
+    """How often the three parts are trained, each time for the steps above."""
+    round_episodes: int = 30
+    """Played with the controller before each round but the first."""
+    exploration: float = setting(0.3, most=1)
+    """The share of their actions that is random."""
+
+    presets: ClassVar = {
+        "tiny": {
+            "episodes": 3,
+            "max_steps": 40,
+            "frame_size": 16,
+            "latent": 4,
+            "depth": 4,
+            "vision_steps": 5,
+            "vision_batch": 16,
+            "hidden": 8,
+            "mixtures": 2,
+            "memory_steps": 5,
+            "memory_batch": 4,
+            "window": 6,
+            "generations": 2,
+            "population": 4,
+            "dreams": 2,
+            "dream_steps": 5,
+            "rounds": 2,
+            "round_episodes": 1,
+        },
+        "default": {},
+        "long": {
+            "episodes": 200,
+            "latent": 16,
+            "vision_steps": 3000,
+            "hidden": 128,
+            "memory_steps": 3000,
+            "generations": 100,
+            "rounds": 5,
+            "round_episodes": 50,
+        },
+    }

@@ -1,0 +1,121 @@
+"""The paper's procedure: gather episodes, train V, train M on V's codes, evolve C, and repeat."""
+
+import copy
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from worldgauge import zoo
+from worldgauge.data.episodes import Episodes
+from worldgauge.errors import WorldgaugeError
+from worldgauge.zoo.mdn_rnn.config import Config
+from worldgauge.zoo.mdn_rnn.dream import evolve
+from worldgauge.zoo.mdn_rnn.model import Model, State
+from worldgauge.zoo.optimiser import Optimiser
+from worldgauge.zoo.replay import Replay, Windows
+from worldgauge.zoo.run import Run
+
+ENCODED_AT_ONCE = 512
+DREAM_STARTS = 8192
+
+
+def train(run: Run) -> Model:
+    config: Config = run.config
+    if config.generations:
+        zoo.require("cmaes")
+    model, replay = run.start(Model)
+    rounds = config.rounds if run.env is not None and model.has_controller else 1
+    for done in range(rounds):
+        note = f" (round {done + 1} of {rounds})" * (rounds > 1)
+        if done:
+            for batch in run.batches(
+                f"Playing{note}", config.round_episodes, run.explorer(model, config.exploration)
+            ):
+                replay.add(batch)
+        train_vision(run, model, replay, f"Vision{note}")
+        codes = encode(model, replay)
+        train_memory(run, model, replay, codes, f"Memory{note}", done, rounds)
+        if model.has_controller:
+            evolve(run, model, dream_starts(run, model, replay, codes), f"Controller{note}")
+        run.reached(model, (done + 1) * config.memory_steps, rounds * config.memory_steps)
+    return model
+
+
+def train_vision(run: Run, model: Model, replay: Replay, label: str) -> float:
+    config = run.config
+
+    def loss() -> Tensor:
+        return model.vision.loss(replay.observations(run.rng.integers(replay.rows, size=config.vision_batch)))
+
+    return run.optimise(
+        label, model.vision.parameters(), loss, steps=config.vision_steps, learning_rate=config.learning_rate
+    )
+
+
+@torch.no_grad()
+def encode(model: Model, replay: Replay) -> Tensor:
+    """[rows, 2, latent]: each observation's mean and deviation. M trains on fresh draws from them."""
+    chunks = np.split(np.arange(replay.rows), range(ENCODED_AT_ONCE, replay.rows, ENCODED_AT_ONCE))
+    return torch.cat([torch.stack(model.vision.posterior(replay.observations(rows)), 1) for rows in chunks])
+
+
+def train_memory(
+    run: Run, model: Model, replay: Replay, codes: Tensor, label: str, done: int, rounds: int
+) -> None:
+    config = run.config
+    optimiser = Optimiser(
+        model.memory.parameters(), config.learning_rate, steps=config.memory_steps, clip=1.0
+    )
+    for step in run.steps(label, config.memory_steps):
+        # The round's last step is reported once its controller is ready.
+        if step:
+            run.reached(model, done * config.memory_steps + step, rounds * config.memory_steps)
+        optimiser.step(memory_loss(model, replay.sample(run.rng, config.memory_batch, config.window, codes)))
+
+
+def memory_loss(model: Model, windows: Windows) -> Tensor:
+    z = _drawn(windows.obs)
+    h, _ = model.memory.lstm(torch.cat([z[:, :-1], windows.action], -1))
+    code, reward, ending = model.memory(z[:, :-1], h)
+    # Some games end on a blank frame. Units that draw apart cannot jump to it together, so it is left out.
+    surprise = -code.log_prob(z[:, 1:]).sum(-1) * (1 - windows.terminated)
+    earned = (windows.reward / model.frame_skip - model.spec.reward_mean) / model.spec.reward_std
+    ended = functional.binary_cross_entropy_with_logits(ending, windows.terminated, reduction="none")
+    return windows.mean(surprise + model.config.outcome_weight * ((reward - earned).square() + ended))
+
+
+@torch.no_grad()
+def dream_starts(run: Run, model: Model, replay: Replay, codes: Tensor) -> State:
+    """Real states for dreams to begin in."""
+    config = run.config
+    if config.dream_from == "start":
+        return model.first_state(_drawn(codes[torch.from_numpy(replay.first_rows)]))
+    windows = replay.sample(run.rng, -(-DREAM_STARTS // config.window), config.window, codes)
+    z = _drawn(windows.obs)
+    states = [model.first_state(z[:, 0])]
+    for step in range(config.window - 1):
+        states.append(State(z[:, step + 1], *model.memory.remember(states[-1], windows.action[:, step])))
+    return State(*(torch.stack(parts, 1)[windows.mask > 0] for parts in zip(*states, strict=True)))
+
+
+def with_new_controller(model: Model, episodes: Episodes, *, temperature: float, seed: int = 0) -> Model:
+    """A copy whose controller has evolved from nothing at this temperature, in dreams begun in `episodes`."""
+    if not model.has_controller:
+        raise WorldgaugeError("This model has no controller. Train it on rewards, with generations above 0.")
+    zoo.require("cmaes")
+    model = copy.deepcopy(model)
+    model.config = replace(model.config, temperature=temperature)
+    model.controller.zero_()
+    run, replay = Run(model.name, model.config, seed=seed), Replay(model)
+    replay.add(episodes)
+    with run.seeded():
+        evolve(run, model, dream_starts(run, model, replay, encode(model, replay)), "Controller")
+    return model
+
+
+def _drawn(codes: Tensor) -> Tensor:
+    mean, std = codes.unbind(-2)
+    return mean + std * torch.randn_like(std)
