@@ -18,7 +18,7 @@ def pendulum(obs, action, g=10.0):
 
 
 def cartpole(obs, action, g=9.8):
-    x, velocity, angle, spin = obs.T.astype(float)
+    _, velocity, angle, spin = obs.T.astype(float)
     sin, cos = np.sin(angle), np.cos(angle)
     push = (10.0 * (2 * action - 1) + 0.05 * spin**2 * sin) / 1.1
     turn = (g * sin - cos * push) / (0.5 * (4 / 3 - 0.1 * cos**2 / 1.1))

@@ -6,34 +6,27 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from worldgauge.checks.filtering import Starts, filtered, has_frames
 from worldgauge.checks.study import Study
 from worldgauge.data.episodes import Episode, Episodes, fields_of
 from worldgauge.envs.branching import Brancher, Branches, NotReproducible, Snapshot
 from worldgauge.envs.collecting import collect
 from worldgauge.envs.spaces import map_obs
-from worldgauge.models.protocol import State
-from worldgauge.rollout.blocks import Block
 from worldgauge.rollout.frame_skip import skip_frames
 
 EPISODES = 30
+MOST_EPISODES = 120
 VECTOR_STEPS = 80_000
 FRAME_STEPS = 10_000
 """The simulator steps for all branches. An environment that draws frames is taken to be slower."""
-_FRAME_ELEMENTS = 1024
 _TRIED_REPLAYS = 3
 
 
 @dataclass(frozen=True)
-class BranchPoints:
-    """A batch of starts."""
+class BranchPoints(Starts):
+    """A batch of starts, whose `episode` counts in `Branching.episodes`."""
 
-    episode: np.ndarray
-    """Positions in `Branching.episodes`. The episode is the unit of evidence."""
-    time: np.ndarray
-    """The last observation that the model saw, in its own steps."""
     snapshots: list[Snapshot]
-    state: State
-    """The model's, with each start's particles in adjacent rows. Copy it with `runner.select` for each use."""
 
 
 @contextmanager
@@ -48,12 +41,12 @@ def branching(
 ) -> Iterator["Branching"]:
     """Pick starts in the study's episodes or, where those do not replay, in new ones.
 
-    It needs `study.world.env` and `study.runner`. It raises NotReproducible, here or at any later branch, where
-    the environment cannot be branched; `error.reason` is a sentence for the report.
+    It needs `study.world.env` and `study.runner`. It raises NotReproducible, here or at any later branch,
+    where the environment cannot be branched; `error.reason` is a sentence for the report.
 
     Args:
         seed: a constant of the caller's, so that two checks do not share their draws.
-        branches, horizon: the runs that the caller will make from each start, and their length in the model's steps.
+        branches, horizon: the caller's runs from each start, and their length in the model's steps.
         most_starts: over all episodes. There are fewer where `steps` does not pay for them.
         steps: the simulator steps that those runs may take in all.
     """
@@ -62,8 +55,7 @@ def branching(
 
 
 def step_budget(study: Study) -> int:
-    elements = sum(part[0].size for part in fields_of(study.episodes[0].obs).values())
-    return FRAME_STEPS if elements >= _FRAME_ELEMENTS else VECTOR_STEPS
+    return FRAME_STEPS if has_frames(study) else VECTOR_STEPS
 
 
 class Branching:
@@ -108,22 +100,14 @@ class Branching:
     def points(self, copies: int = 1, particles: int | None = None) -> Iterator[BranchPoints]:
         """Filter the episodes and yield every start, in batches that fit the model `copies` times over.
 
-        The model's generators are seeded again for each call of it here, so seed your own calls after each batch.
+        The model's generators are seeded again on the way to each batch, so seed your own calls after it.
         """
-        study, runner = self.study, self.study.runner
-        assert runner is not None
-        particles = particles or study.schedule.particles
-        room = max(1, study.schedule.batch // (particles * copies))
-        waiting: list[BranchPoints] = []
-        for moment in self._moments(particles, room):
-            if waiting and (
-                sum(len(part.time) for part in waiting) + len(moment.time) > room
-                or runner.signature(moment.state) != runner.signature(waiting[0].state)
-            ):
-                yield self._joined(waiting)
-                waiting = []
-            waiting.append(moment)
-        yield self._joined(waiting)
+        particles = particles or self.study.schedule.particles
+        times = [list(own) for own in self._snapshots]
+        for starts in filtered(self.study, self.episodes, times, particles, self._entropy, copies):
+            places = zip(starts.episode, starts.time, strict=True)
+            snapshots = [self._snapshots[episode][time] for episode, time in places]
+            yield BranchPoints(starts.episode, starts.time, starts.state, snapshots)
 
     def random_actions(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
         """[*shape, ...]: draws from the action space, shaped and typed as the model takes them."""
@@ -136,7 +120,7 @@ class Branching:
     ) -> Branches:
         """`Brancher.run` in the model's steps, for actions of [branches, steps, ...].
 
-        Give a seed as `noise` for an unbiased sample: where episodes end, a start's place depends on its future.
+        Give a seed as `noise`: where episodes end, the choice of a start depends on their own later noise.
         """
         skip, (count, steps) = self.study.frame_skip, actions.shape[:2]
         flat = actions.reshape(count, steps * skip, *self.brancher.actions.shape)
@@ -170,7 +154,7 @@ class Branching:
         ends = lengths if self._last is None else np.minimum(lengths, self._last + 1)
         cost = self.brancher.cost((first + ends[usable].mean()) / 2 * skip, self._horizon * skip)
         starts = int(np.clip(self._steps / cost, min(10, self._starts), self._starts))
-        wanted = min(EPISODES, starts, len(usable))
+        wanted = min(MOST_EPISODES, starts, len(usable))
         kept: dict[int, dict[int, Snapshot]] = {}
         for tried, index in enumerate(usable[: 2 * wanted]):
             if len(kept) == wanted or (tried == _TRIED_REPLAYS and not kept):
@@ -185,10 +169,9 @@ class Branching:
                 continue
             kept[index] = dict(zip(times, taken, strict=True))
         # Where many fail, those that replay are no fair sample: they may be the ones that ended early.
-        if len(kept) < wanted and (len(kept) < 0.9 * wanted or not kept):
+        if len(kept) < 0.9 * wanted:
             return None
-        order = sorted(kept, key=lambda index: -max(kept[index]))
-        return recorded[order], [kept[index] for index in order]
+        return recorded[list(kept)], list(kept.values())
 
     def _play(self, recorded: Episodes) -> Episodes:
         study = self.study
@@ -197,61 +180,23 @@ class Branching:
             longest = min(longest, (self._last + self._horizon) * study.frame_skip)
         played = collect(
             study.world.env,
-            EPISODES,
+            int(np.clip(len(recorded), EPISODES, EPISODES if has_frames(study) else MOST_EPISODES)),
             policy=study.world.policy,
             seed=int(self._rng.integers(2**31)),
             max_steps=min(longest, self.brancher.max_steps),
         )
-        if mismatch := layout_mismatch(played[0], recorded[0]):
-            raise NotReproducible(f"{self.brancher.name} is not the world of the episodes: {mismatch}.")
-        return Episodes(
-            (like(episode, recorded[0]) for episode in played),
-            played.open_loop,
-            names=recorded.names,
-            angles=recorded.angles,
-        )
+        return conformed(played, recorded, self.brancher.name)
 
-    def _moments(self, particles: int, room: int) -> Iterator[BranchPoints]:
-        runner = self.study.runner
-        assert runner is not None
-        size = min(room, max(1, len(self.study.blocks[0])))
-        for begin in range(0, len(self.episodes), size):
-            indices = np.arange(begin, min(begin + size, len(self.episodes)))
-            block = Block(self.episodes, indices)
-            last = np.array([max(self._snapshots[index]) for index in indices])
-            state, running = None, len(indices)
-            for time in range(last[0] + 1):
-                if (going_on := int((last >= time).sum())) < running:
-                    state, running = runner.select(state, np.arange(going_on * particles)), going_on
-                rows = np.repeat(block.first[:running] + time, particles)
-                runner.place = f"at observation {time} of the episodes that are branched"
-                state, _ = runner.observe(
-                    state,
-                    block.action[rows - 1] if time else None,
-                    block.obs(rows),
-                    runner.seeded(*self._entropy, begin, time),
-                )
-                here = np.flatnonzero([time in self._snapshots[index] for index in indices])
-                if len(here):
-                    yield BranchPoints(
-                        indices[here],
-                        np.full(len(here), time),
-                        [self._snapshots[index][time] for index in indices[here]],
-                        runner.select(state, (here[:, None] * particles + np.arange(particles)).ravel()),
-                    )
 
-    def _joined(self, parts: list[BranchPoints]) -> BranchPoints:
-        assert self.study.runner is not None
-        return BranchPoints(
-            np.concatenate([part.episode for part in parts]),
-            np.concatenate([part.time for part in parts]),
-            [snapshot for part in parts for snapshot in part.snapshots],
-            self.study.runner.join([part.state for part in parts]),
-        )
+def conformed(played: Episodes, recorded: Episodes, name: str) -> Episodes:
+    """New episodes as the model is known to take the recorded ones, or NotReproducible where it could not."""
+    if mismatch := layout_mismatch(played[0], recorded[0]):
+        raise NotReproducible(f"{name} does not fit the evaluated episodes: {mismatch}.")
+    episodes = (like(episode, recorded[0]) for episode in played)
+    return Episodes(episodes, played.open_loop, names=recorded.names, angles=recorded.angles)
 
 
 def layout_mismatch(other: Episode, specimen: Episode) -> str | None:
-    """Why a model that takes `specimen`'s observations and actions could not take `other`'s."""
     ours, theirs = dict(specimen.arrays()), dict(other.arrays())
     for name, array in ours.items():
         if not name.startswith(("obs", "action")):
@@ -269,7 +214,7 @@ def layout_mismatch(other: Episode, specimen: Episode) -> str | None:
 
 
 def like(episode: Episode, specimen: Episode) -> Episode:
-    """With the keys and the float precision of `specimen`, which the model is known to take."""
+    """With the keys and the float precision of `specimen`."""
 
     def cast(array: np.ndarray, model: np.ndarray) -> np.ndarray:
         return array.astype(model.dtype, copy=False) if model.dtype.kind == "f" else array

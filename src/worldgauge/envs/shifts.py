@@ -30,6 +30,7 @@ __all__ = [
     "dataset",
     "default_shifts",
     "delay",
+    "environment",
     "held_actions",
     "observation_noise",
     "occlusion",
@@ -125,15 +126,24 @@ def dataset(*datasets: Any, visible: bool = False, name: str = "data set", **nam
             )
 
     def prepare(setting: Setting) -> list[Producer]:
-        if setting.data is not None or setting.env is not None:
-            usual = _layout(setting.data or setting.collect(episodes=1, max_steps=1))
-            for label, other in given.items():
-                if _layout(other) != usual:
-                    raise DataError(
-                        f"The data set {label!r} holds {_layout(other)}, but the usual episodes hold "
-                        f"{usual}. A shift keeps the layout."
-                    )
+        _require_layout("data set", given, setting)
         return [partial(_twice, other) for other in given.values()]
+
+    return Shift(name, tuple(given), _ranks(given), visible, False, prepare)
+
+
+def environment(*envs: Any, visible: bool = False, name: str = "environment", **named: EnvLike) -> Shift:
+    """Episodes of other environments, each an id or a function that makes one."""
+    given = _labelled("environment", _listed(envs), named, lambda env: env if isinstance(env, str) else "")
+    for other in given.values():
+        env_factory(other)  # Raises for what is no environment.
+
+    def prepare(setting: Setting) -> list[Producer]:
+        firsts = {
+            label: setting.collect(env=other, episodes=1, max_steps=1) for label, other in given.items()
+        }
+        _require_layout("environment", firsts, setting)
+        return [partial(_played, setting, env=other) for other in given.values()]
 
     return Shift(name, tuple(given), _ranks(given), visible, False, prepare)
 
@@ -250,6 +260,18 @@ def _twice(data: Episodes) -> tuple[Episodes, Episodes]:
 def _closed_sample(env: EnvLike) -> Simulator:
     with closing(Simulator(env_factory(env)())) as sample:
         return sample
+
+
+def _require_layout(kind: str, others: Mapping[str, Episodes], setting: Setting) -> None:
+    if setting.data is None and setting.env is None:
+        return
+    usual = _layout(setting.data or setting.collect(episodes=1, max_steps=1))
+    for label, other in others.items():
+        if _layout(other) != usual:
+            raise DataError(
+                f"The {kind} {label!r} holds {_layout(other)}, but the usual episodes hold {usual}. "
+                "A shift keeps the layout."
+            )
 
 
 def _layout(data: Episodes) -> dict[str, tuple[int, ...]]:

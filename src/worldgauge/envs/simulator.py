@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
+import numpy as np
 
-from worldgauge.data.episodes import Observations
+from worldgauge.data.episodes import Observations, fields_of
 from worldgauge.envs.making import env_name
 from worldgauge.envs.spaces import Actions, observation_reader
 from worldgauge.envs.vector import OneAtATime
@@ -37,6 +38,7 @@ class Simulator:
         self.read = observation_reader(self.env.observation_space)
         self.raw_obs: Any = None
         """The last observation as the environment gave it, which is what a user's policy expects."""
+        self._first: Any = None
         self.spent = False
         """Whether a further episode is known to depend on earlier ones, and so needs a new environment."""
 
@@ -62,6 +64,7 @@ class Simulator:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise WorldgaugeError(f"reset must return (obs, info). {_OLD_API}")
         self.raw_obs = result[0]
+        self._first = self.read(self.raw_obs)
         return self.read(self.raw_obs)
 
     def step(self, action: Any) -> tuple[Observations, float, bool, bool]:
@@ -71,11 +74,27 @@ class Simulator:
             raise WorldgaugeError(f"step must return (obs, reward, terminated, truncated, info). {_OLD_API}")
         obs, reward, terminated, truncated, info = result
         if terminated or truncated:
-            # A wrapper that resets within the step returns the next episode's first observation.
-            obs = info.get("final_obs", info.get("final_observation", obs))
+            obs = self._last_observation(obs, info)
         self.raw_obs = obs
         reward = reward.item() if hasattr(reward, "item") else reward
         return self.read(obs), float(reward), bool(terminated), bool(truncated)
+
+    def _last_observation(self, obs: Any, info: dict) -> Any:
+        """A wrapper that resets within the step returns the next episode's first, and puts the last in `info`."""
+        final = info.get("final_obs", info.get("final_observation"))
+        if final is None:
+            return obs
+        last, following = fields_of(self.read(final)), fields_of(self.read(obs))
+        first = fields_of(self._first)
+        for key, part in last.items():
+            # No episode ends by chance on just the fractions that the next one draws for its start.
+            drawn = part.dtype.kind == "f" and (part % 1).any() and not np.array_equal(part, first[key])
+            if isinstance(self.env, OneAtATime) and drawn and np.array_equal(part, following[key]):
+                raise WorldgaugeError(
+                    "it reuses its observation's array, and the reset within the step overwrote the episode's "
+                    "last observation. Return a copy from step, or use autoreset_mode='NextStep'"
+                )
+        return final
 
     def close(self) -> None:
         if hasattr(self.env, "close"):

@@ -41,13 +41,14 @@ class OneAtATime(gymnasium.Env):
             concatenate(space, [action] * count, empty)
         )
         obs, done = self._own(obs), np.logical_or(terminated, truncated)
+        own = {}
         if done[self.slot]:
             # One that resets within the step returns the next episode's first observation.
             final = info.get("final_obs", info.get("final_observation"))
-            obs = obs if final is None else final[self.slot]
+            own = {} if final is None else {"final_obs": final[self.slot]}
         elif done.any() and not self._resets_itself:
             self.vector.reset(options={"reset_mask": done})
-        return obs, reward[self.slot], terminated[self.slot], truncated[self.slot], {}
+        return obs, reward[self.slot], terminated[self.slot], truncated[self.slot], own
 
     def close(self) -> None:
         self.vector.close()

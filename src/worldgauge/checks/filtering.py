@@ -1,0 +1,123 @@
+"""The model's state at chosen moments of some episodes, from which a check can try any actions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from worldgauge.checks.study import BLOCK_BYTES, Study
+from worldgauge.data.episodes import Episode, Episodes, fields_of
+from worldgauge.errors import DataError
+from worldgauge.models.protocol import State
+from worldgauge.rollout import states
+from worldgauge.rollout.blocks import Block, plan_blocks
+from worldgauge.rollout.runner import Runner
+
+_FRAME_ELEMENTS = 1024
+
+
+@dataclass(frozen=True)
+class Starts:
+    """A batch of moments."""
+
+    episode: np.ndarray
+    time: np.ndarray
+    """The last observation that the model saw, in its own steps."""
+    state: State
+    """With each start's particles in adjacent rows. Copy it with `runner.select` for each use."""
+
+
+def filtered(
+    study: Study,
+    episodes: Episodes,
+    times: Sequence[Sequence[int]],
+    particles: int,
+    entropy: tuple[int, ...],
+    copies: int = 1,
+) -> Iterator[Starts]:
+    """The state at each episode's `times`, in batches that fit the model `copies` times over.
+
+    The model's generators are seeded again on the way to each batch, so seed your own calls after it.
+    """
+    runner = study.runner
+    assert runner is not None
+    room = max(1, study.schedule.batch // (particles * copies))
+    waiting: list[Starts] = []
+    count = 0
+    for moment in _moments(runner, episodes, times, particles, entropy, room):
+        if waiting and (
+            count + len(moment.time) > room
+            or runner.signature(moment.state) != runner.signature(waiting[0].state)
+        ):
+            yield _joined(runner, waiting)
+            waiting, count = [], 0
+        waiting.append(moment)
+        count += len(moment.time)
+    if waiting:
+        yield _joined(runner, waiting)
+
+
+def _moments(
+    runner: Runner,
+    episodes: Episodes,
+    times: Sequence[Sequence[int]],
+    particles: int,
+    entropy: tuple[int, ...],
+    room: int,
+) -> Iterator[Starts]:
+    wanted = [set(map(int, own)) for own in times]
+    last = np.array([max(own, default=-1) for own in wanted])
+    used = np.flatnonzero(last >= 0)
+    needed = [shortened(episodes[index], last[index] + 1) for index in used]
+    row_bytes = sum(array[:1].nbytes for _, array in episodes[0].arrays())
+    for number, members in enumerate(plan_blocks(last[used], room, BLOCK_BYTES // row_bytes)):
+        block, indices = Block(needed, members), used[members]
+        state, running = None, len(indices)
+        for time in range(last[indices[0]] + 1):
+            if (going_on := int((last[indices] >= time).sum())) < running:
+                state, running = runner.select(state, np.arange(going_on * particles)), going_on
+            rows = np.repeat(block.first[:running] + time, particles)
+            runner.place = f"at observation {time}, on the way to trying other actions"
+            action = block.action[rows - 1] if time else None
+            state, _ = runner.observe(state, action, block.obs(rows), runner.seeded(*entropy, number, time))
+            here = np.flatnonzero([time in wanted[index] for index in indices])
+            if len(here):
+                kept = runner.select(state, (here[:, None] * particles + np.arange(particles)).ravel())
+                yield Starts(indices[here], np.full(len(here), time), kept)
+
+
+def _joined(runner: Runner, parts: list[Starts]) -> Starts:
+    return Starts(
+        np.concatenate([part.episode for part in parts]),
+        np.concatenate([part.time for part in parts]),
+        runner.join([part.state for part in parts]),
+    )
+
+
+def shortened(episode: Episode, steps: int) -> Episode:
+    """Cut off after `steps` actions."""
+    if len(episode) <= steps:
+        return episode
+    obs, state = states.map_rows(lambda array: array[: steps + 1], (episode.obs, episode.state))
+    action, reward, policy = states.map_rows(
+        lambda array: array[:steps], (episode.action, episode.reward, episode.policy)
+    )
+    return replace(
+        episode, obs=obs, state=state, action=action, reward=reward, policy=policy, terminated=False
+    )
+
+
+def sample_of(study: Study, episodes: Episodes, count: int, steps: int) -> Episodes:
+    """At most `count` of the episodes that hold a start, each cut to its share of `steps` past the context."""
+    seen = study.schedule.context - 1
+    usable = np.flatnonzero(episodes.lengths > seen)
+    if not len(usable):
+        raise DataError(f"No episode has the {seen + 1} steps that the model's context needs.")
+    chosen = np.sort(np.random.default_rng(study.options.seed).permutation(usable)[:count])
+    most = seen + steps // len(chosen)
+    return episodes.with_episodes(shortened(episodes[int(index)], most) for index in chosen)
+
+
+def has_frames(study: Study) -> bool:
+    """Whether observations are so large that the model and the simulator are taken to be slow."""
+    return sum(part[0].size for part in fields_of(study.episodes[0].obs).values()) >= _FRAME_ELEMENTS

@@ -1,0 +1,123 @@
+"""The shifts that an evaluation runs, and the episodes of each."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from worldgauge.checks.branch_points import conformed
+from worldgauge.checks.filtering import has_frames, sample_of
+from worldgauge.checks.study import Study, World
+from worldgauge.data.episodes import Episodes
+from worldgauge.envs import shifts
+from worldgauge.envs.collecting import collect
+from worldgauge.envs.conditions import Condition, Shift
+from worldgauge.envs.reproducing import NotReproducible
+from worldgauge.errors import DataError, WorldgaugeError
+from worldgauge.rollout.frame_skip import skip_frames
+
+DECLARED_EPISODES = 30
+
+
+def declared(given: Any) -> list[Shift] | None:
+    """What `shifts=` was given, as a list. None asks for the defaults."""
+    if given is None:
+        return None
+    if isinstance(given, Mapping):
+        listed = [_named(str(name), value) for name, value in given.items()]
+    else:
+        listed = list(given) if isinstance(given, list | tuple) else [given]
+    for item in listed:
+        if not isinstance(item, Shift):
+            raise WorldgaugeError(
+                f"shifts= holds a {type(item).__name__}. Give shifts such as wg.shifts.physics(g=[12, 15]), "
+                "or a dict from a name to an environment or to episodes."
+            )
+    titles = [title(shift.name, label) for shift in listed for label in shift.labels]
+    if repeated := next((text for text in titles if titles.count(text) > 1), None):
+        raise WorldgaugeError(f"shifts= holds {repeated!r} twice. Leave one out, or give it another name=.")
+    return listed
+
+
+def _named(name: str, value: Any) -> Any:
+    if isinstance(value, Shift):
+        return replace(value, name=name)
+    make = shifts.dataset if isinstance(value, Episodes) else shifts.environment
+    return replace(make(value, name=name), labels=(name,))
+
+
+def title(name: str, label: str) -> str:
+    """What the report calls a condition: "g=12", "observation noise: 0.1 sd"."""
+    whole = label == name or label.startswith(tuple(name.split(", ")[0] + sign for sign in "=×"))
+    return label if whole else f"{name}: {label}"
+
+
+def validate(world: World, seed: int) -> None:
+    for shift in declared(world.shifts) or ():
+        # One that only changes observations needs no more than a glimpse of them.
+        size = {"episodes": DECLARED_EPISODES} if shift.needs_env else {"episodes": 3, "max_steps": 50}
+        data = world.recorded and world.recorded[:DECLARED_EPISODES]
+        shift.conditions(env=world.env, data=data, policy=world.policy, seed=seed, **size)
+
+
+class Conditions:
+    """The familiar episodes and each shift's, in the model's steps and within one budget."""
+
+    def __init__(self, study: Study) -> None:
+        self.study, world = study, study.world
+        assert world.recorded is not None
+        self.recorded, self.notes = world.recorded, list[str]()
+        given = declared(world.shifts)
+        self._declared = given is not None
+        self._most, self._steps = (24, 1500) if has_frames(study) else (100, 6000)
+        self._steps *= 4 if self._declared else 1
+        self.familiar = self._sample(self.recorded)
+        self.shifts = self._defaults() if given is None else given
+
+    def _defaults(self) -> list[Shift]:
+        env, policy = self.study.world.env, self.study.world.policy
+        if env is not None:
+            try:
+                conformed(collect(env, 1, max_steps=1), self.recorded, "The environment")
+            except NotReproducible as error:
+                self.notes.append(f"No shift was played. {error.reason}")
+                env = None
+        return shifts.default_shifts(env=env, data=self.recorded, policy=policy)
+
+    def _sample(self, recorded: Episodes) -> Episodes:
+        return sample_of(self.study, skip_frames(recorded, self.study.frame_skip), self._most, self._steps)
+
+    def __iter__(self) -> Iterator[Condition]:
+        study, world = self.study, self.study.world
+        count = DECLARED_EPISODES if self._declared else min(DECLARED_EPISODES, self._most)
+        count = max(count, len(self.familiar))
+        # A declared shift may show only late, so its episodes are played to their end.
+        steps = None if self._declared else (study.schedule.context + self._steps // count) * study.frame_skip
+        for shift in self.shifts:
+            for condition in shift.conditions(
+                env=world.env,
+                data=self._shown(),
+                policy=world.policy,
+                episodes=count,
+                seed=study.options.seed,
+                max_steps=steps,
+            ):
+                name = title(shift.name, condition.label)
+                try:
+                    inputs, truth = (
+                        self._sample(conformed(part, self.recorded, repr(name)))
+                        for part in (condition.inputs, condition.truth)
+                    )
+                except (DataError, NotReproducible) as error:
+                    self.notes.append(f"The shift {name!r} was not run. {error}")
+                    continue
+                yield replace(
+                    condition, inputs=truth if condition.inputs is condition.truth else inputs, truth=truth
+                )
+
+    def _shown(self) -> Episodes:
+        """The familiar episodes in the environment's steps, for the shifts that change their observations."""
+        skip = self.study.frame_skip
+        stepwise = replace(self.study.schedule, context=self.study.schedule.context * skip)
+        return sample_of(
+            replace(self.study, schedule=stepwise), self.recorded, self._most, self._steps * skip
+        )

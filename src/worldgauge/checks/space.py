@@ -1,0 +1,166 @@
+"""What a model's predictions are compared in: its observations, or else its latent, or else its reward."""
+
+from dataclasses import dataclass
+from itertools import islice
+from typing import Literal
+
+import numpy as np
+
+from worldgauge.checks import latents
+from worldgauge.checks.gathering import Gathered, Tallier
+from worldgauge.checks.rewards import has_rewards
+from worldgauge.checks.study import Study
+from worldgauge.data.episodes import Observations, fields_of
+from worldgauge.models.heads import mean_of
+from worldgauge.models.layout import Layout
+from worldgauge.models.protocol import Prediction, State
+from worldgauge.rollout import states
+from worldgauge.rollout.runner import Runner
+
+Head = Literal["obs", "latent", "reward"]
+ONE_PARTICLE = "One particle is a draw, not the forecast. Use particles=2 or more."
+NO_HEAD = "The model predicts no observation, no latent and no reward that the data records."
+
+
+def head_of(study: Study) -> Head | None:
+    if study.traits.prior.obs is not None:
+        return "obs"
+    return "latent" if latents.has_latents(study) else "reward" if has_rewards(study) else None
+
+
+def talliers(study: Study) -> list[type[Tallier]]:
+    """What `Space.of` needs from the shared pass."""
+    return [latents.LatentMoments] if head_of(study) == "latent" else []
+
+
+@dataclass(frozen=True)
+class Space:
+    """Flat elements, pooled into named dimensions. A latent or a reward is one dimension."""
+
+    head: Head
+    inverse: np.ndarray
+    """By dimension: 1 / its variance in the evaluated episodes, and 0 where it never changes."""
+    layout: Layout | None = None
+
+    @classmethod
+    def of(cls, study: Study, gathered: Gathered) -> "Space":
+        head = head_of(study)
+        assert head is not None
+        if head == "obs":
+            return cls(head, study.scale.inverse, study.layout)
+        if head == "latent":
+            variance = float(latents.spread(study, gathered, study.units.slices[0]).between.mean())
+        else:
+            variance = reward_variance(study)
+        return cls(head, np.array([1 / variance if variance else 0.0]))
+
+    @property
+    def names(self) -> list[str]:
+        return self.layout.names if self.layout else [f"the {self.head}"]
+
+    @property
+    def unusable(self) -> str | None:
+        """Why nothing can be judged in it."""
+        if not np.isfinite(self.inverse).all():
+            return "Some of the model's predictions are not finite."
+        what = "observation" if self.head == "obs" else self.head
+        return None if self.inverse.any() else f"The {what} never varies."
+
+    def difference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return self.layout.difference(a, b) if self.layout else a - b
+
+    def shares(self, squares: np.ndarray) -> np.ndarray:
+        """Squares by element, as shares of each dimension's variance.
+
+        Where there are several dimensions, their mean comes first, so that column 0 is always the whole.
+        """
+        return self.columns(self.layout.pool(squares) if self.layout else squares.mean(-1, keepdims=True))
+
+    def columns(self, by_dimension: np.ndarray) -> np.ndarray:
+        """As `shares`, for squares that are already pooled."""
+        each = np.where(self.inverse > 0, by_dimension, 0) * self.inverse
+        if len(self.inverse) == 1:
+            return each
+        return np.concatenate([each.sum(-1, keepdims=True) / np.count_nonzero(self.inverse), each], axis=-1)
+
+    @property
+    def column_names(self) -> list[str]:
+        return self.names if len(self.inverse) == 1 else ["the observation", *self.names]
+
+    def flat(self, prediction: Prediction) -> np.ndarray:
+        """[rows, elements]: the mean of the head."""
+        head = getattr(prediction, self.head)
+        if self.layout:
+            return self.layout.flatten({key: mean_of(part) for key, part in fields_of(head).items()})
+        mean = mean_of(head)
+        return mean.reshape(len(mean), -1).astype(np.result_type(mean, np.float32), copy=False)
+
+    def actual(
+        self, moment: "Moment", actions: np.ndarray, obs: Observations, reward: np.ndarray | None
+    ) -> np.ndarray:
+        """[starts, steps, elements]: what really followed, given as [starts, steps, ...]."""
+        count, steps = actions.shape[:2]
+        if self.layout:
+            merged = states.map_rows(lambda part: part.reshape(count * steps, *part.shape[2:]), obs)
+            return self.layout.flatten(merged).reshape(count, steps, -1)
+        if self.head == "reward":
+            assert reward is not None
+            return reward[..., None].astype(float)
+        seen = moment.observe(actions, obs)[1]
+        return np.stack([moment.grouped(self.flat(posterior)).mean(1) for posterior in seen], axis=1)
+
+    def predicted(self, moment: "Moment", predictions: list[Prediction]) -> np.ndarray:
+        """[starts, particles, steps, elements]"""
+        return np.stack([moment.grouped(self.flat(prediction)) for prediction in predictions], axis=2)
+
+
+@dataclass(frozen=True)
+class Moment:
+    """A batch of the model's states. Every run from it has the same rows and the same seed."""
+
+    study: Study
+    state: State
+    particles: int
+    entropy: tuple[int, ...]
+
+    def grouped(self, flat: np.ndarray) -> np.ndarray:
+        return flat.reshape(-1, self.particles, flat.shape[-1])
+
+    def imagine(self, actions: np.ndarray) -> list[Prediction]:
+        """The prediction at each step of `actions`, [starts, steps, ...]."""
+        runner, state = self._copy(len(actions))
+        steps = actions.shape[1]
+        if runner.takes_clips:  # which may come in only one length
+            actions = actions[:, np.minimum(np.arange(self.study.schedule.horizon), steps - 1)]
+        rng = runner.seeded(*self.entropy, 0)
+        return list(islice(runner.unroll(state, np.repeat(actions, self.particles, axis=0), rng), steps))
+
+    def observe(self, actions: np.ndarray, obs: Observations) -> tuple[State, list[Prediction]]:
+        """Show the model what `actions` led to. Both are [starts, steps, ...]."""
+        runner, state = self._copy(len(actions))
+        rng, rows = runner.seeded(*self.entropy, 1), np.repeat(np.arange(len(actions)), self.particles)
+        posteriors = []
+        for step in range(actions.shape[1]):
+            shown = states.select(obs, (rows, step))  # type: ignore[arg-type]
+            state, posterior = runner.observe(state, actions[rows, step], shown, rng)
+            posteriors.append(Prediction(latent=posterior.latent))
+        return state, posteriors
+
+    def _copy(self, starts: int) -> tuple[Runner, State]:
+        runner = self.study.runner
+        assert runner is not None
+        runner.place = "while other actions were tried"
+        return runner, runner.select(self.state, np.arange(starts * self.particles))
+
+
+def reward_variance(study: Study) -> float:
+    """0 where the rewards differ only by rounding."""
+    mean, variance = study.reward_moments or (0.0, 0.0)
+    return variance if variance > 1e-13 * mean**2 else 0.0
+
+
+def squared_mean(draws: np.ndarray) -> np.ndarray:
+    """The square of the expectation, without bias, from independent draws along axis 1."""
+    count = draws.shape[1]
+    squared = np.square(draws.mean(1))
+    return squared if count == 1 else squared - draws.var(1, ddof=1) / count

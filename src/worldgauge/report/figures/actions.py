@@ -1,0 +1,73 @@
+"""The true effect of other actions against the predicted one."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from worldgauge.report.figures import Chart, drawing, style
+from worldgauge.report.figures.scales import Scale, fit
+from worldgauge.report.report import Report
+from worldgauge.report.selecting import by, overall
+from worldgauge.report.wording import shortened
+
+_SHARE = "Share of the data's spread"
+
+
+def charts(report: Report) -> Iterator[Chart]:
+    true, predicted = (overall(report, f"actions/{name}_effect") for name in ("true", "predicted"))
+    if true and predicted:
+        yield Chart(
+            "actions/size",
+            "How much actions matter",
+            "How far two futures part when only the actions differ. A model that ignores them stays at 0.",
+            drawing.curves({"model": predicted, "truth": true}, _SHARE, percent=True),
+        )
+    if cosine := overall(report, "actions/effect_cosine"):
+        elements = by(report, "actions/effect_cosine", "dimension")
+        yield Chart(
+            "actions/direction",
+            "Whether the effect points the right way",
+            "The cosine between the predicted and the true effect. 1 is right, and −1 is the opposite.",
+            drawing.curves(
+                {"all actions": cosine, **elements}, "Cosine", marks=[0], scale=Scale(-1.05, 1.05)
+            ),
+        )
+    if len(errors := by(report, "actions/shuffled_nrmse", "subject")) == 2:
+        yield Chart(
+            "actions/shuffled",
+            "Error with the wrong actions",
+            "The gap is what the model gains from knowing the actions.",
+            drawing.curves(
+                {"recorded actions": errors["recorded"], "shuffled": errors["model"]}, _SHARE, percent=True
+            ),
+        )
+    if example := report.exhibits.get("action_branches"):
+        yield from _branches(example)
+
+
+def _branches(example: dict[str, Any]) -> Iterator[Chart]:
+    caption = "Two action sequences, A and B, from one state. The model should part where the world does."
+    if frames := example["frames"]:
+        strips = {
+            f"{label} {side}": strip
+            for name, label in (("true", "truth"), ("predicted", "model"))
+            for side, strip in zip("AB", frames[name], strict=True)
+        }
+        figure = drawing.film_strip(strips, [f"step {step}" for step in example["steps"]])
+        yield Chart("actions/frames", "Two branches", caption, figure, "full")
+    for index, dimension in enumerate(example["dimensions"]):
+        true, predicted = (np.array(example[name], float)[:, index] for name in ("true", "predicted"))
+        axes = style.panel("Steps ahead", span="third")
+        scale = fit(true.ravel(), (), predicted.ravel())
+        drawing.set_scale(axes, "y", scale)
+        for side, colour, real, imagined in zip("AB", style.PALETTE, true, predicted, strict=False):
+            drawing.curve(
+                axes, example["steps"], real, label=f"truth {side}", color=colour, alpha=0.4, lw=3.5
+            )
+            drawing.curve(
+                axes, example["steps"], scale.near(imagined), label=f"model {side}", color=colour, ls="--"
+            )
+        style.tick_plainly(axes.xaxis, whole=True)
+        title = f"Two branches: {shortened(dimension, 24)}"
+        yield Chart(f"actions/branches/{index}", title, "" if index else caption, style.finish(axes), "third")

@@ -1,0 +1,80 @@
+import csv
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import worldgauge as wg
+from tests.worlds import A, linear_episodes, linear_model
+
+
+@pytest.fixture(scope="module")
+def report():
+    data = wg.Episodes(linear_episodes(0, 8, task="=1+1"), open_loop=True, names=["Infinity", "@x"])
+    return wg.evaluate(linear_model(1e60 * A), data=data, horizon=8, name="<script>")
+
+
+def test_a_saved_report_is_strict_json_and_opens_whole(report, tmp_path):
+    report.save(tmp_path / "run")
+    stored = json.loads((tmp_path / "run/report.json").read_text(), parse_constant=pytest.fail)
+    assert stored["format"] == 1
+    assert (stored["settings"]["seed"], len(stored["data"]["hash"])) == (0, 64)
+    assert stored["run"]["versions"]["numpy"] == np.__version__
+    loaded = wg.load_report(tmp_path / "run")
+    assert loaded.to_json() == report.to_json()
+    assert loaded.table().equals(report.table())
+    assert loaded.measure("obs/mse", 4).value == np.inf
+    assert loaded.exhibits["examples"][0]["dimensions"] == ["Infinity", "@x"]
+
+
+def test_a_report_of_format_1_still_opens():
+    stored = wg.load_report(Path(__file__).parent / "format-1.json")
+    assert stored.measure("obs/mse", 1, "persistence").n == 8
+    assert stored.findings[0].evidence[0].estimate.value > 0
+    assert "<svg" in stored.to_html()
+
+
+def test_users_text_stays_text_in_the_csv(report, tmp_path):
+    rows = list(csv.DictReader((report.save(tmp_path) / "measures.csv").read_text().splitlines()))
+    assert {row["task"] for row in rows} == {"", "'=1+1"}
+    assert len(rows) == len(report.table())
+    assert float(rows[0]["value"]) == report.series[0].value[0]
+
+
+def test_another_run_is_never_overwritten(report, tmp_path):
+    before = (report.save(tmp_path) / "report.json").read_bytes()
+    with pytest.raises(wg.WorldgaugeError, match="already holds a run"):
+        wg.evaluate(wg.from_step(pytest.fail), data=linear_episodes(0), out=tmp_path)
+    with pytest.raises(wg.WorldgaugeError, match="is a file"):
+        report.save(tmp_path / "report.json" / "deeper")
+    assert (tmp_path / "report.json").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda text: text[:500], "cut off"),
+        (lambda text: "[]", "not a worldgauge report"),
+        (lambda text: text.replace('"format":1', '"format":2'), "Upgrade"),
+        (lambda text: text.replace('"series"', '"other"'), "damaged"),
+    ],
+)
+def test_a_bad_file_is_named(report, tmp_path, damage, message):
+    (tmp_path / "report.json").write_text(damage(report.to_json()))
+    with pytest.raises(wg.DataError, match=f"report.json.*{message}"):
+        wg.load_report(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("asked", "message"),
+    [
+        ({"name": "obs/msee", "step": 1}, "obs/mse"),
+        ({"name": "obs/mse"}, "steps 1 to 8"),
+        ({"name": "obs/mse", "step": 1, "subject": "persistance"}, "'persistence'"),
+        ({"name": "obs/mse", "step": 1, "task": "walk"}, r"'=1\+1'"),
+    ],
+)
+def test_a_missing_measure_says_what_there_is(report, asked, message):
+    with pytest.raises(KeyError, match=message):
+        report.measure(**asked)
