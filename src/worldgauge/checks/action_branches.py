@@ -83,8 +83,9 @@ class _Trial:
             _as(specimen, stack([each.obs for each in ran])),
             np.array([each.reward for each in ran]),
         )
-        valid = np.array([each.valid for each in ran]).reshape(count, len(plans), DRAWS, -1).all(2)
-        ended = np.array([each.terminated for each in ran]).reshape(count, len(plans), DRAWS, -1).any(2)
+        shape = (count, len(plans), DRAWS, -1)
+        valid: np.ndarray = np.all(np.reshape([each.valid for each in ran], shape), axis=2)
+        ended: np.ndarray = np.any(np.reshape([each.terminated for each in ran], shape), axis=2)
 
         def side(plan: int) -> tuple[np.ndarray, np.ndarray]:
             true = [

@@ -2,7 +2,8 @@
 
 An *effect* is the difference between two branches that share their start and their noise. One true effect is
 only a draw, so the model is never charged with its distance from it. It is charged with the part of that
-distance which follows from what it knew: its own predicted effect, or the actions. For an exact model that is 0.
+distance which follows from what it knew: its own predicted effect, or the actions.
+An exact model has none.
 """
 
 from dataclasses import dataclass, replace
@@ -32,14 +33,14 @@ ALL = -1
 IGNORES_ACTIONS = Code(
     "ignores-actions",
     "actions",
-    caveat="It does not show that its forecasts are poor: the state alone may predict the recorded future well.",
-    advice="Check that the adapter passes the action on, at the scale of training, and train on more varied actions.",
+    caveat="Its forecasts may still be good, and an effect that only hidden state decides counts too.",
+    advice="Check that the adapter passes the action on at the right scale, and train on varied actions.",
 )
 WRONG_EFFECT = Code(
     "wrong-action-effect",
     "actions",
-    caveat="It does not say whether the model or its adapter is at fault, nor that its usual actions are affected.",
-    advice="Check the actions' scale, sign, order and clipping in the adapter, then whether training covered them.",
+    caveat="It does not say whether the model or its adapter is off, nor that every action is affected.",
+    advice="Check the actions' scale, sign, order and clipping, then whether training covered them.",
 )
 
 _PAIRED = "Where the effect depends on state that the model cannot see, even an exact model falls short."
@@ -156,7 +157,7 @@ class _Group:
         own = largest([self.true, self.model])
         self.scale = largest([own, own[:, np.zeros(own.value.shape[1], int)]])
         """Errors in a dimension count against its own effect or the mean one, whichever is larger."""
-        self.matters = (self.true.value > NEGLIGIBLE**2).any(1)
+        self.matters: np.ndarray = np.any(self.true.value > NEGLIGIBLE**2, axis=1)
         self.sound = self._sound()
 
     def _mean(self, name: str) -> Statistic:
@@ -198,8 +199,8 @@ class _Group:
         def describe(*_: int) -> Finding:
             sizes = [np.sqrt(each.value[step, 0]) for each in (self.true, self.response)]
             return IGNORES_ACTIONS.finding(
-                f"From the same state, changing {self.subject} moves the real future by {sizes[0]:.1%} of the "
-                f"data's spread at step {at}, and the model's by {sizes[1]:.1%}.",
+                f"From the same state, changing {self.subject} moves the real future by {sizes[0]:.1%} of "
+                f"the data's spread at step {at}, and the model's by {sizes[1]:.1%}.",
                 [
                     evidence(f"the true effect at step {at}", rooted(self.true), step),
                     evidence(f"the model's effect at step {at}", rooted(self.response), step),

@@ -1,7 +1,7 @@
 """The effect of actions without a simulator.
 
-The part of a recorded action that history leaves open is a small experiment. The model's error must not follow
-it, and where it does, the model has missed that much of the action's effect.
+The part of a recorded action that history leaves open is a small experiment. The model's error must not
+follow it, and where it does, the model has missed that much of the action's effect.
 """
 
 from collections.abc import Callable
@@ -25,12 +25,12 @@ MOST_PRODUCTS = 4096
 
 MEANINGS = {
     "actions/response": Meaning(
-        "How much does the forecast move when it is given another moment's actions, as a share of the spread?",
+        "How much does the forecast move under another moment's actions, as a share of the spread?",
         "Without a simulator there is no true response to set it against.",
     ),
     "actions/shuffled_nrmse": Meaning(
-        "How large is the error with another moment's actions? The subject 'recorded' has it with the real ones.",
-        "Where the actions follow from the state, a model that ignores them can do as well as one that does not.",
+        "How large is the error with another moment's actions? The subject 'recorded' has the real ones.",
+        "Where the actions follow from the state, a model can ignore them and lose nothing.",
     ),
 }
 

@@ -14,18 +14,18 @@ LAGS = (0, -1, 1)
 ERROR_LEFT = 0.8
 """Moved actions must leave less than this share of the squared error."""
 LEAD = 0.2
-"""And remove this share of the squared distance between the two forecasts, where a right one removes it all."""
+"""And remove this share of the squared distance between the two forecasts. A right one removes it all."""
 
 MISALIGNED = Code(
     "misaligned-actions",
     "actions",
     caveat="Unless the message says so, it does not show whether the model, its adapter or the data is off.",
-    advice="action[t] is taken at obs[t] and yields reward[t] and obs[t+1]. Check the loader, the adapter and training.",
+    advice="Check that action[t] yields reward[t] and obs[t+1] in the loader, the adapter and training.",
 )
 
 MEANINGS = {
     "actions/shifted_nrmse": Meaning(
-        "How large is the one-step error when the model is given the action before or after the recorded one?",
+        "How large is the one-step error with the action before or after the recorded one?",
         "Where neighbouring actions are alike, all three are close.",
     ),
 }
@@ -83,9 +83,9 @@ class ActionTiming:
         def describe(_: int, column: int) -> Finding:
             name, given = self.space.column_names[column], f"action[t{lag:+}]"
             return MISALIGNED.finding(
-                f"It predicts the step from obs[t] better from {given} than from action[t]: the error in {name} "
-                f"falls by {1 - np.sqrt(max(left.value[0, column], 0)):.0%}. The model takes actions a step "
-                f"{'later' if lag > 0 else 'earlier'} than the episodes do.{blame}",
+                f"It predicts the step from obs[t] better from {given} than from action[t]: the error in "
+                f"{name} falls by {1 - np.sqrt(max(left.value[0, column], 0)):.0%}. The model takes actions "
+                f"a step {'later' if lag > 0 else 'earlier'} than the episodes do.{blame}",
                 [
                     evidence(f"the normalised error in {name} with action[t]", rooted(own), 0, column),
                     evidence(f"with {given}", rooted(moved), 0, column),

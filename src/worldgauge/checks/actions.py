@@ -26,8 +26,8 @@ from worldgauge.stats.estimate import Estimate
 RANDOM_EPISODES = 30
 SIMULATED = " The episodes come from the simulator, so it is the model or its adapter that is off."
 DETERMINED = (
-    "The recorded actions follow from the observations and earlier actions, or never change, so a right model, "
-    "one that ignores them and one with the wrong sign can all score alike. Give env=, or record with "
+    "The recorded actions follow from the observations and earlier actions, or never change, so a right "
+    "model, one that ignores them and one with the wrong sign can all score alike. Give env=, or record with "
     "exploration noise; if the actions were random, mark the episodes open_loop=True."
 )
 
@@ -78,7 +78,7 @@ def _conclude(study: Study, gathered: Gathered) -> Outcome:
 
 
 def _branched(study: Study, space: Space) -> tuple[Outcome, bool]:
-    """What the simulator shows, with no verdict where there is none, and whether the episodes replay in it."""
+    """What the simulator shows, if there is one, and whether the episodes replay in it."""
     if study.world.env is None:
         return Outcome(), False
     from worldgauge.checks.action_branches import branch

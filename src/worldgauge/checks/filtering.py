@@ -68,7 +68,7 @@ def _moments(
     wanted = [set(map(int, own)) for own in times]
     last = np.array([max(own, default=-1) for own in wanted])
     used = np.flatnonzero(last >= 0)
-    needed = [shortened(episodes[index], last[index] + 1) for index in used]
+    needed = [shortened(episodes[index], last[index] + 1) for index in used.tolist()]
     row_bytes = sum(array[:1].nbytes for _, array in episodes[0].arrays())
     for number, members in enumerate(plan_blocks(last[used], room, BLOCK_BYTES // row_bytes)):
         block, indices = Block(needed, members), used[members]
@@ -108,7 +108,7 @@ def shortened(episode: Episode, steps: int) -> Episode:
 
 
 def sample_of(study: Study, episodes: Episodes, count: int, steps: int) -> Episodes:
-    """At most `count` of the episodes that hold a start, each cut to its share of `steps` past the context."""
+    """At most `count` episodes that hold a start, each cut to its share of `steps` past the context."""
     seen = study.schedule.context - 1
     usable = np.flatnonzero(episodes.lengths > seen)
     if not len(usable):

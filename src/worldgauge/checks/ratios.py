@@ -31,13 +31,13 @@ def carriers(size: Statistic) -> np.ndarray:
 
 
 def ratio(top: Statistic, bottom: Statistic) -> Statistic:
-    """With the degrees of freedom of the episodes that carry `bottom`: a ratio within one episode looks exact."""
+    """With the degrees of freedom of the episodes that carry `bottom`: within one, a ratio looks exact."""
     quotient = top / bottom
     return replace(quotient, units=np.minimum(quotient.units, carriers(bottom)))
 
 
 def doubt(value: Statistic, thin: np.ndarray) -> np.ndarray:
-    """A `Claim.least_error` under which no finding can rest on the `thin` cells, though a small value is cleared."""
+    """A `Claim.least_error` under which no finding can rest on the `thin` cells."""
     return np.where(thin, np.nan_to_num(np.abs(value.value)), 0)
 
 

@@ -200,8 +200,8 @@ def _without_coverage(familiar: Scores, visible: list[_Tried], status: Status) -
     )
     return FAILS_SILENTLY.verdict(
         "withheld",
-        f"Its error may rise under a shift, but {lack}, so a failing model cannot be told from a world that is "
-        "noisier there.",
+        f"Its error may rise under a shift, but {lack}, so a failing model cannot be told from a world "
+        "that is noisier there.",
     )
 
 
@@ -216,8 +216,9 @@ def _claim(study: Study, space: Space, familiar: Scores, tried: _Tried) -> Claim
         name, at = space.column_names[column], int(study.steps[0])
         errors = [rooted(scores.error) for scores in (familiar, shifted)]
         return FAILS_SILENTLY.finding(
-            f"Under {tried.title!r} its error in {name} at step {at} rises from {errors[0].value[0, column]:.1%} "
-            f"to {errors[1].value[0, column]:.1%} of the familiar spread, while its 90% interval holds the truth "
+            f"Under {tried.title!r} its error in {name} at step {at} rises from "
+            f"{errors[0].value[0, column]:.1%} to {errors[1].value[0, column]:.1%} of the familiar spread, "
+            f"while its 90% interval holds the truth "
             f"{coverage.value[0, column]:.0%} of the time, down from {usual.value[0, column]:.0%}.",
             [
                 evidence("the normalised error under the shift", errors[1], 0, column),
@@ -230,7 +231,7 @@ def _claim(study: Study, space: Space, familiar: Scores, tried: _Tried) -> Claim
             dimension=name if column else None,
         )
 
-    # An exact model keeps its coverage, so that is where the strict bound is spent. The rise needs a plain one.
+    # An exact model keeps its coverage, so the strict bound is spent there. The rise needs a plain one.
     least_error = np.maximum(
         share_error(LEAST_COVERAGE90, shifted.rollouts[:1], fall.n),
         doubt(fall, ~rise.shown & (fall.value > 0)),

@@ -80,7 +80,7 @@ class Simulator:
         return self.read(obs), float(reward), bool(terminated), bool(truncated)
 
     def _last_observation(self, obs: Any, info: dict) -> Any:
-        """A wrapper that resets within the step returns the next episode's first, and puts the last in `info`."""
+        """A wrapper that resets within the step returns the next first one, and the last in `info`."""
         final = info.get("final_obs", info.get("final_observation"))
         if final is None:
             return obs
@@ -91,8 +91,8 @@ class Simulator:
             drawn = part.dtype.kind == "f" and (part % 1).any() and not np.array_equal(part, first[key])
             if isinstance(self.env, OneAtATime) and drawn and np.array_equal(part, following[key]):
                 raise WorldgaugeError(
-                    "it reuses its observation's array, and the reset within the step overwrote the episode's "
-                    "last observation. Return a copy from step, or use autoreset_mode='NextStep'"
+                    "it reuses its observation's array, and the reset within the step overwrote the "
+                    "episode's last observation. Return a copy from step, or use autoreset_mode='NextStep'"
                 )
         return final
 
