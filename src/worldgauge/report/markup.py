@@ -24,10 +24,10 @@ def framed(page: str, title: str) -> str:
     """A page in a frame, which keeps its style and the notebook's apart."""
     # Without this base, a link to a section would load the notebook's own address into the frame.
     page = page.replace("<head>", '<head><base href="about:srcdoc">', 1)
-    return (
-        f'<div><iframe title="{html.escape(wording.printable(title))}" sandbox srcdoc="{html.escape(page)}" '
-        'style="width:100%;height:760px;resize:vertical;border:1px solid #d9dde3;background:#fff"></iframe></div>'
-    )
+    size = "width:100%;height:760px;resize:vertical;border:1px solid #d9dde3;background:#fff"
+    label, source = html.escape(wording.printable(title)), html.escape(page)
+    # Inside a div, because IPython warns of output that starts with an iframe.
+    return f'<div><iframe title="{label}" sandbox style="{size}" srcdoc="{source}"></iframe></div>'
 
 
 @cache

@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 from worldgauge.report import summary, tables
 from worldgauge.report.figures import Chart, charts
+from worldgauge.report.headlines import headlines
 from worldgauge.report.markup import framed, render
 from worldgauge.report.report import Report
 from worldgauge.report.selecting import BASELINES, checks_in_order
 from worldgauge.report.wording import listed, subject_name
 
 FAULTS = {
-    "no-skill": "No better than a trivial forecast",
+    "no-skill": "It is no better than a trivial forecast",
     "biased": "Forecasts lie too high or too low",
     "overconfident": "Intervals are too narrow",
     "underconfident": "Intervals are too wide",
@@ -32,6 +33,9 @@ FAULTS = {
     "exploitable": "A planner exploits its errors",
 }
 
+LEAD_CHART = "horizon/error"
+"""Shown beside the headline numbers, and not in its check's section."""
+
 SUBJECTS = {
     "persistence": "repeats the last observation",
     "constant_velocity": "carries on the last change",
@@ -44,7 +48,6 @@ SUBJECTS = {
 class Section(NamedTuple):
     check: str
     question: str
-    notes: list[str]
     charts: list[Chart]
     measures: list[tables.Measure]
 
@@ -55,8 +58,7 @@ def render_page(report: Report) -> str:
         Section(
             check,
             summary.QUESTIONS.get(check, ""),
-            report.notes.get(check, []),
-            drawn.get(check, []),
+            [chart for chart in drawn.get(check, []) if chart.name != LEAD_CHART],
             measures.get(check, []),
         )
         for check in dict.fromkeys([*checks_in_order(report), *measures])
@@ -66,7 +68,9 @@ def render_page(report: Report) -> str:
         "report.html",
         report=report,
         summary=summary,
+        headlines=headlines(report),
         faults=FAULTS,
+        lead=[chart for chart in drawn.get("horizon", []) if chart.name == LEAD_CHART],
         checks=checks_in_order(report),
         unasked=[check for check in summary.QUESTIONS if check not in checks_in_order(report)],
         sections=[section for section in sections if section.charts or section.measures],

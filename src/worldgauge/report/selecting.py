@@ -14,7 +14,7 @@ _LABELS: tuple[Label, ...] = ("subject", "dimension", "split", "task", "conditio
 
 
 def by(report: Report, name: str, label: Label, **fixed: str | None) -> dict[str, Series]:
-    """A measure for each value of one label. The others are as in `fixed`, or else the model on all the data."""
+    """A measure for each value of one label. The others are as in `fixed`, or the model on all the data."""
     wanted = {other: fixed.get(other, MODEL if other == "subject" else None) for other in _LABELS}
     del wanted[label]
     return {
@@ -34,17 +34,15 @@ def at_step(series: Series | None, step: int | None) -> Estimate | None:
     return series.estimate(series.steps.index(step)) if series and step in series.steps else None
 
 
-def best_baseline(
-    candidates: Iterable[Series], step: int | None, higher_is_better: bool = False
-) -> tuple[str, Estimate] | None:
+def best_baseline(subjects: Iterable[Series], step: int | None, higher_is_better: bool) -> Series | None:
     scored = [
-        (series.subject, estimate)
-        for series in candidates
+        (estimate.value, series)
+        for series in subjects
         if series.subject in BASELINES
         and (estimate := at_step(series, step))
         and not math.isnan(estimate.value)
     ]
-    return (max if higher_is_better else min)(scored, key=lambda pair: pair[1].value, default=None)
+    return (max if higher_is_better else min)(scored, key=lambda pair: pair[0])[1] if scored else None
 
 
 def few_steps(steps: Iterable[int | None], most: int = 3) -> list[int | None]:
@@ -54,6 +52,12 @@ def few_steps(steps: Iterable[int | None], most: int = 3) -> list[int | None]:
         return ordered
     positions = [max(index, round(len(ordered) ** (index / (most - 1))) - 1) for index in range(most)]
     return [ordered[position] for position in positions]
+
+
+def check_of(report: Report, name: str) -> str:
+    """The check that a measure is shown under."""
+    meaning = report.meanings.get(name)
+    return (meaning and meaning.check) or "other"
 
 
 def checks_in_order(report: Report) -> list[str]:

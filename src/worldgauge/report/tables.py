@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 from worldgauge.checks.results import MODEL, Meaning, Series
 from worldgauge.report.report import Report
-from worldgauge.report.selecting import at_step, few_steps
-from worldgauge.report.summary import check_of
+from worldgauge.report.selecting import at_step, check_of, few_steps
 from worldgauge.report.wording import counted, slice_name, subject_name
 from worldgauge.stats.estimate import Estimate
 
@@ -38,8 +37,8 @@ class Measure(NamedTuple):
     name: str
     meaning: Meaning | None
     table: Table
-    notes: list[str]
-    """Those that hold for every row."""
+    note: str
+    """One that holds for every row."""
     breakdowns: dict[str, Table]
 
 
@@ -72,13 +71,13 @@ def _measure(report: Report, name: str, all_series: list[Series]) -> Measure:
     conditions = {condition: at for at, condition in enumerate(dict.fromkeys(s.condition for s in shown))}
     shown = sorted(shown, key=lambda series: (conditions[series.condition], series.subject != MODEL))
     named = any(series.subject != MODEL for series in shown)
-    table = table_of(shown, lambda series: _label(series, named), shared, highlight=named)
+    table = table_of(shown, lambda series: _label(series, named), shared, highlight=True)
     breakdowns = {
         title: table_of(group, lambda series: _label(series, False), shared)
         for title, group in groups.items()
         if group
     }
-    return Measure(name, report.meanings.get(name), table, [shared] if shared else [], breakdowns)
+    return Measure(name, report.meanings.get(name), table, shared, breakdowns)
 
 
 def _label(series: Series, with_subject: bool) -> str:

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from worldgauge.report import summary
+from worldgauge.report.headlines import MOST, Headline, headlines
 from worldgauge.report.report import Report
 from worldgauge.report.wording import printable, shortened, value_and_interval
 from worldgauge.stats.estimate import Estimate
@@ -41,17 +42,20 @@ class Screen:
         self._console = Console(file=io.StringIO())
 
     def of(self, report: Report) -> list[Text]:
-        table = self._headlines(report)
+        wanted = len(self._table(headlines(report, 2 * FEWEST_HEADLINES)))
         for detail in (3, 2, 1, 0):
             lines = list(self._words(report, detail))
-            room = SCREEN - len(lines) - 1
-            if room >= min(len(table), 2 * FEWEST_HEADLINES + 1):
+            if len(lines) + wanted <= SCREEN:
                 break
-        return [*lines, Text(), *table[: max(room, FEWEST_HEADLINES + 1)]] if table else lines
+        for count in range(MOST, FEWEST_HEADLINES - 1, -1):
+            table = self._table(headlines(report, count))
+            if len(lines) + len(table) <= SCREEN:
+                break
+        return lines + table
 
     def text(self, content: object, style: str = "") -> Text:
         plain = printable(content).replace("β", "beta").encode(self.encoding, "backslashreplace")
-        return Text(plain.decode(self.encoding), style)
+        return Text.assemble((plain.decode(self.encoding), style))
 
     def paragraph(self, body: Text, label: str = "", style: str = "", indent: int = 0) -> Iterator[Text]:
         """Wrapped, with the label in the first line's indent."""
@@ -84,10 +88,8 @@ class Screen:
         for standing in summary.STANDINGS[1:]:
             verdicts = [verdict for verdict in report.verdicts if summary.standing(verdict) == standing]
             if standing == "undecided" and any(verdict.episodes_needed for verdict in verdicts):
-                needs = (
-                    (v.code, v.episodes_needed and f"about {v.episodes_needed:,} episodes") for v in verdicts
-                )
-                yield standing, ["; ".join(_grouped(needs, "{names} (needs {reason})"))]
+                needs = ((v.code, v.episodes_needed and f"{v.episodes_needed:,} episodes") for v in verdicts)
+                yield standing, ["; ".join(_grouped(needs, "{names} (about {reason} needed)"))]
                 continue
             reasons = []
             for verdict in verdicts:
@@ -100,8 +102,7 @@ class Screen:
         notes = [note for notes in report.notes.values() for note in notes]
         yield "notes", notes if detail or not notes else [f"{len(notes)} in report.notes, and on the page."]
 
-    def _headlines(self, report: Report) -> list[Text]:
-        rows = summary.headlines(report)
+    def _table(self, rows: list[Headline]) -> list[Text]:
         if not rows:
             return []
         cells = [["measure", "step", "model [95% interval]", "best baseline"]]
@@ -111,7 +112,7 @@ class Screen:
             cells.append([name, step, _estimate(row.model), f"{_estimate(row.beside)} {row.baseline}"])
         texts = [[self.text(cell) for cell in row] for row in cells]
         widths = [max(cell_len(row[column].plain) for row in texts) + 2 for column in range(3)]
-        lines = []
+        lines = [Text()]
         for headline, row_texts in zip([None, *rows], texts, strict=True):
             for cell, width in zip(row_texts, widths, strict=False):
                 cell.pad_right(width - cell.cell_len)
@@ -121,12 +122,13 @@ class Screen:
                     *row_texts[:3], f"{value_and_interval(headline.beside)[0]} {headline.baseline}"
                 )
             line.rstrip()
+            lines.append(line)
             if headline and headline.note:
                 note = self.text(f"({headline.note})", "dim")
-                fits = line.cell_len + note.cell_len < self.width
-                # One entry, so that a number is never shown without its note.
-                line = Text.assemble(line, " " if fits else "\n  ", note)
-            lines.append(line)
+                if line.cell_len + note.cell_len < self.width:
+                    lines[-1] = Text.assemble(line, " ", note)
+                else:
+                    lines += self.paragraph(note, indent=2)
         return lines
 
 

@@ -42,7 +42,7 @@ def number(value: float, digits: int = 3) -> str:
 
 
 def value_and_interval(estimate: Estimate) -> tuple[str, str]:
-    """With the digits that it takes to tell the interval's ends apart. The interval is "" where there is none."""
+    """With enough digits to tell the interval's ends apart. The interval is "" where there is none."""
     value, low, high, _ = estimate
     if math.isnan(low) and math.isnan(high):
         return number(value), ""

@@ -1,4 +1,4 @@
-"""The report's figures, drawn with matplotlib's object API. They show what a check measured, and compute nothing.
+"""The report's figures, drawn with matplotlib's object API. They show measures, and compute none.
 
 To give a check figures, add a module named after it, such as `figures/actions.py`. It is found by that name:
 
@@ -10,11 +10,11 @@ To give a check figures, add a module named after it, such as `figures/actions.p
             figure = drawing.curves(subjects, "Effect of the action")
             yield Chart("actions/effect", "A title", "How to read it.", figure)
 
-`charts` runs only where the check did, and inside our style, in which text is never read as mathtext. It yields
-nothing for a measure or an exhibit that the report lacks, and must bear NaN, infinity and a single step. The page
-shows every measure as a table anyway, so draw only what a table cannot say: each figure costs about 40 ms.
+`charts` runs only where the check did, and inside our style, in which text is never read as mathtext. It
+yields nothing for a measure or an exhibit that the report lacks, and must bear NaN, infinity and a single
+step. The page shows every measure as a table anyway, so draw only what a table cannot say.
 
-    selecting.by(report, name, label)     a measure's series by "subject", "condition", "dimension", "split" or "task"
+    selecting.by(report, name, label)     a measure by "subject", "condition", "dimension", "split" or "task"
     drawing.curves(series, ylabel)        curves with bands, coloured by subject, on axes that bear a blow-up
     drawing.rows(labels, groups, xlabel)  estimates with their intervals, a row for each label
     drawing.film_strip(rows, columns)     frames, from the base 64 PNGs that `checks.examples.png` makes
@@ -61,5 +61,5 @@ def charts(report: Report) -> dict[str, list[Chart]]:
 
 
 def figures(report: Report) -> dict[str, "Figure"]:
-    """The page's figures by name, for papers and loggers. They are new at each call, and unknown to pyplot."""
+    """The page's figures by name, for papers and loggers. Each call draws new ones, unknown to pyplot."""
     return {chart.name: chart.figure for drawn in charts(report).values() for chart in drawn}

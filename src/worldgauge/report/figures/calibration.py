@@ -40,7 +40,7 @@ def charts(report: Report) -> Iterator[Chart]:
         yield Chart(
             "calibration/coverage",
             "Coverage along the rollout",
-            "Each curve should stay on its rule, at 90% and at 50%.",
+            "Each curve should stay on its rule, at 90% and at 50%." + _coarse(report),
             drawing.curves(coverage, "Holds the truth", marks=[0.5, 0.9], scale=Scale(0, 1.03), percent=True),
         )
     error, width = overall(report, "obs/nrmse"), overall(report, "obs/relative_sharpness")
@@ -54,6 +54,14 @@ def charts(report: Report) -> Iterator[Chart]:
             "Calibrated, the two agree. Where both are large, wide intervals are covering for a poor mean.",
             drawing.curves(both, "Share of the data's spread"),
         )
+
+
+def _coarse(report: Report) -> str:
+    """A 90% interval lies inside the particles' range only from 19 particles on."""
+    particles = report.settings.get("particles") or 1
+    if not 1 < particles < 19:
+        return ""
+    return f" With only {particles} particles, a wrong forecast can still look well covered at 90%."
 
 
 def _reliability(exhibit: dict[str, Any], shown: dict[int, str]) -> Figure:

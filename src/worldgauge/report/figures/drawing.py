@@ -13,7 +13,7 @@ from PIL import Image
 
 from worldgauge.checks.results import MODEL, Series
 from worldgauge.report.figures import style
-from worldgauge.report.figures.scales import Scale, fit
+from worldgauge.report.figures.scales import Scale, finite, fit
 from worldgauge.report.selecting import BASELINES
 from worldgauge.report.wording import shortened, subject_name
 from worldgauge.stats.estimate import Estimate
@@ -39,7 +39,9 @@ def curve(
     kept = np.unique(np.linspace(0, len(at) - 1, MOST_POINTS).round().astype(int))
     at, line = at[kept], np.asarray(value, dtype=float)[kept]
     lone = np.isfinite(line).sum() == 1
-    (drawn,) = axes.plot(at, line, **({"marker": "o", "markersize": 5} if lone else {}) | look)
+    if lone:
+        look = {"marker": "o", "markersize": 5, **look}
+    (drawn,) = axes.plot(at, line, **look)
     if low is None or high is None:
         return
     edges = np.asarray(low, dtype=float)[kept], np.asarray(high, dtype=float)[kept]
@@ -70,11 +72,13 @@ def curve_panel(
         name, value = shortened(subject_name(label), 28), np.array(each.value, dtype=float)
         if len(broken := np.flatnonzero(~np.isfinite(value))):
             name += f" (× not finite at {each.steps[broken[0]]})"
+        elif (value > scale.high).all() or _under(scale, value).all():
+            name += " (off scale)"
         if len(steps) == 1:
             x += 0.1 * (position - (len(shown) - 1) / 2)
-        numbers = map(scale.near, (value, each.low, each.high))
+        numbers = scale.near(value), scale.near(each.low), scale.near(each.high)
         curve(axes, x, *numbers, label=name, shade=0.1 if each.subject != MODEL else 0.2, **look)
-        _mark_exits(axes, scale, x, value, look["color"])
+        _mark_exits(axes, scale, x, value, look)
     margin = (steps[-1] - steps[0]) / 50 or 0.5
     axes.set_xlim(steps[0] - margin, steps[-1] + margin)
     style.tick_plainly(axes.xaxis, whole=True)
@@ -86,8 +90,8 @@ def curve_panel(
 def curves(series: Mapping[str, Series], ylabel: str, **options: Any) -> Figure:
     """A curve with its band for each label, such as a subject or a condition.
 
-    `marks` are levels to rule across, `scale` fixes the axis, and `percent` labels shares. A triangle shows where
-    a curve leaves the axis, and a cross where it stops being finite.
+    `marks` are levels to rule across, `scale` fixes the axis, and `percent` labels shares. A triangle shows
+    where a curve leaves the axis, and a cross where it stops being finite.
     """
     return style.finish(curve_panel(series, ylabel, **options))
 
@@ -99,30 +103,42 @@ def _curve_scale(shown: list[Series], marks: Sequence[float]) -> Scale:
         for step, value in zip(each.steps, each.value, strict=True) if each.subject in BASELINES else ():
             lowest[step] = np.fmin(lowest.get(step, np.nan), value)
     own = [value for each in shown if each.subject not in BASELINES for value in each.value]
-    rest = [value for each in shown for value in (*each.value, *each.low, *each.high)]
-    return fit(own, list(lowest.values()), rest, marks)
+    ends = [finite(numbers) for each in shown for numbers in (each.value, each.low, each.high)]
+    extremes = [extreme(numbers) for numbers in ends if len(numbers) for extreme in (np.min, np.max)]
+    # With a single step no baseline can run away, and each is one point that should be seen.
+    reference = extremes if len(lowest) == 1 else list(lowest.values())
+    return fit(own, reference, extremes, marks)
 
 
-def _mark_exits(axes: Axes, scale: Scale, x: np.ndarray, value: np.ndarray, colour: str) -> None:
-    broken = ~np.isfinite(value)
-    # Sampling noise can leave an error a hair under zero, which is no exit.
-    under = value < scale.low - (0 if scale.log else (scale.high - scale.low) / 100)
+def _under(scale: Scale, value: np.ndarray) -> np.ndarray:
+    """Sampling noise can leave an error a hair under zero, which does not count."""
+    return value < scale.low - (0 if scale.log else (scale.high - scale.low) / 100)
+
+
+def _mark_exits(axes: Axes, scale: Scale, x: np.ndarray, value: np.ndarray, look: dict[str, Any]) -> None:
+    drawn = scale.near(value)
     for marker, outside, edge in (
-        ("x", broken, scale.high),
-        ("^", ~broken & (value > scale.high), scale.high),
-        ("v", ~broken & under, scale.low),
+        ("x", np.isnan(drawn), scale.high),
+        ("^", drawn > scale.high, scale.high),
+        ("v", _under(scale, drawn), scale.low),
     ):
-        if outside.any():
-            axes.plot(
-                x[outside.argmax()], edge, marker, color=colour, markersize=5.5, clip_on=False, zorder=4
+        if not outside.any():
+            continue
+        first = outside.argmax()
+        at = x[first]
+        if first and marker != "x" and np.isfinite(drawn[first - 1]):
+            before, crossing, after = (np.log if scale.log else np.array)(
+                [drawn[first - 1], edge, drawn[first]]
             )
+            at -= (at - x[first - 1]) * (after - crossing) / (after - before)
+        axes.plot(at, edge, marker, color=look["color"], ms=5.5, clip_on=False, zorder=look["zorder"] + 2)
 
 
-def set_scale(axes: Axes, along: str, scale: Scale, percent: bool = False) -> None:
+def set_scale(axes: Axes, along: str, scale: Scale, percent: bool = False, whole: bool = False) -> None:
     if scale.log:
         axes.set(**{f"{along}scale": "log"})
     getattr(axes, f"set_{along}lim")(scale.low, scale.high)
-    style.tick_plainly(getattr(axes, f"{along}axis"), log=scale.log, percent=percent)
+    style.tick_plainly(getattr(axes, f"{along}axis"), log=scale.log, percent=percent, whole=whole)
 
 
 def rows(
@@ -134,6 +150,7 @@ def rows(
     colours: Sequence[str] = (),
     scale: Scale | None = None,
     percent: bool = False,
+    whole: bool = False,
 ) -> Figure:
     """A row for each of the first `MOST_ROWS` labels, and in it a point with its interval for each group."""
     names = [shortened(label, 24) for label in labels[:MOST_ROWS]]
@@ -141,12 +158,9 @@ def rows(
     numbers = np.array([[each or blank for each in group[: len(names)]] for group in groups.values()], float)
     scale = scale or fit(numbers[..., 0], (), numbers[..., 1:3], marks)
     left = max(0.62, 0.2 + 0.068 * max(map(len, names)))
-    axes = style.panel(
-        xlabel + (" (log scale)" if scale.log else ""),
-        left=left,
-        height=min(3.9, max(1.7, 1 + 0.24 * len(names))) if len(names) < 5 or len(names) > 8 else 2.9,
-    )
-    set_scale(axes, "x", scale, percent)
+    height = 1.3 + 0.3 * len(names) if len(names) < 4 else max(style.HEIGHT, 0.8 + 0.22 * len(names))
+    axes = style.panel(xlabel + (" (log scale)" if scale.log else ""), left=left, height=height)
+    set_scale(axes, "x", scale, percent, whole)
     axes.xaxis.grid(True)
     axes.set_yticks([])
     axes.set_ylim(len(names) - 0.5, -0.5)

@@ -6,6 +6,7 @@ from matplotlib.figure import Figure
 
 from worldgauge.checks.results import MODEL, Series
 from worldgauge.report.figures import Chart, drawing, rollouts, style
+from worldgauge.report.figures.breakdown import shown_of
 from worldgauge.report.figures.scales import Scale, finite
 from worldgauge.report.report import Report
 from worldgauge.report.selecting import by, overall
@@ -20,17 +21,31 @@ def charts(report: Report) -> Iterator[Chart]:
         yield Chart(
             "horizon/error",
             "Error along the rollout" if observed else "Error of the latent along the rollout",
-            _trust(trusted) + forced * ("teacher_forced" in subjects),
+            _trust(trusted) + forced * ("teacher_forced" in subjects and len(subjects[MODEL].steps) > 1),
             _error(subjects, trusted, report.settings.get("tolerance", 0.5)),
         )
     if diverged := overall(report, "horizon/diverged"):
-        top = max(0.05, 1.05 * finite([*diverged.value, *diverged.high]).max(initial=0))
+        some = any(diverged.value)
+        top = max(0.05, 1.05 * finite([*diverged.value, *diverged.high]).max(initial=0)) if some else 1.03
         yield Chart(
             "horizon/diverged",
             "Rollouts that have diverged",
             "Those that have turned NaN or infinite, or left the data's range tenfold."
-            + (" None did." if not any(diverged.value) else ""),
+            + ("" if some else " None did. The band is the share that these episodes cannot rule out."),
             drawing.curves({"": diverged}, "Share of rollouts", scale=Scale(-top / 40, top), percent=True),
+        )
+    if len(dimensions := by(report, "horizon/trusted", "dimension")) > 1:
+        order = sorted(dimensions, key=lambda name: dimensions[name].value[0])
+        tried = any(dimensions[name].note for name in order[: drawing.MOST_ROWS])
+        groups = {MODEL: [dimensions[name].estimate(0) for name in order]}
+        last = [max(subjects[MODEL].steps[-1] or 0, 1)] if MODEL in subjects else []
+        yield Chart(
+            "horizon/by_dimension",
+            "Trusted horizon by dimension",
+            "The shortest is on top."
+            + " The rule is the last step tried: those on it may hold for longer." * tried
+            + shown_of(len(order), "dimension", "shortest"),
+            drawing.rows(order, groups, "Steps under the tolerance", marks=last, whole=True),
         )
     yield from rollouts.charts(report.exhibits.get("examples", []))
 
@@ -40,7 +55,7 @@ def _trust(trusted: Series) -> str:
     if not steps:
         return "The error is not under the tolerance even at the first step."
     if trusted.note:
-        return f"The error stays under the tolerance through step {steps}, {trusted.note}: it may hold for longer."
+        return f"The error is under the tolerance through step {steps}, {trusted.note}: it may hold longer."
     return f"The error stays under the tolerance for {counted(steps, 'step')}."
 
 

@@ -29,7 +29,7 @@ def charts(report: Report) -> Iterator[Chart]:
         yield Chart(
             "prediction/skill",
             "Skill over the best trivial forecast",
-            "The share of the best trivial baseline's error that is removed. At 0 it is no better; 1 is perfect.",
+            "The share of its error that is removed. At 0 it is no better, and 1 is perfect.",
             drawing.curves(
                 dict(sorted(skill.items(), reverse=True)),
                 "Skill",

@@ -11,7 +11,7 @@ from worldgauge.report.figures import Chart, drawing, style
 from worldgauge.report.figures.scales import finite
 from worldgauge.report.wording import number, shortened
 
-LANE = 0.6
+LANE = 0.7
 """Inches for each dimension."""
 _DRAWN = 0.7
 """The share of a lane that its curves take. Its name takes the rest."""
@@ -20,9 +20,7 @@ _DRAWN = 0.7
 def charts(examples: list[dict[str, Any]]) -> Iterator[Chart]:
     for example in examples:
         if example["dimensions"]:
-            band = " The band is two predicted deviations each way." * bool(finite(example["std"]).any())
-            figure = _lanes(example, [each["truth"] for each in examples])
-            yield Chart(f"horizon/{example['rank']}", *_words(example, band), figure, "third")
+            yield Chart(f"horizon/{example['rank']}", *_words(example), _lanes(example, examples), "third")
     for example in examples:
         if frames := example["frames"]:
             strips = {key: [frame[key] for frame in frames] for key in ("truth", "prediction", "difference")}
@@ -31,13 +29,13 @@ def charts(examples: list[dict[str, Any]]) -> Iterator[Chart]:
             yield Chart(f"horizon/{example['rank']}_frames", *_words(example), figure, "full")
 
 
-def _words(example: dict[str, Any], more: str = "") -> tuple[str, str]:
+def _words(example: dict[str, Any]) -> tuple[str, str]:
     error = f"normalised RMSE {number(example['nrmse'])}" if np.isfinite(example["nrmse"]) else "not finite"
     place = f"Episode {example['episode']}, from time {example['start']}"
-    return f"{example['rank'].capitalize()} rollout", f"{place}: {error}.{more}"
+    return f"{example['rank'].capitalize()} rollout", f"{place}: {error}."
 
 
-def _lanes(example: dict[str, Any], truths: list[Any]) -> Figure:
+def _lanes(example: dict[str, Any], examples: list[dict[str, Any]]) -> Figure:
     """A lane for each dimension, all on one pair of axes: a pair for each would take eight times as long."""
     names, x = example["dimensions"], np.array(example["steps"], dtype=float)
     lane = LANE if len(names) > 3 else 1.5 * LANE
@@ -49,7 +47,7 @@ def _lanes(example: dict[str, Any], truths: list[Any]) -> Figure:
     bands, rules, across = [], [], axes.get_yaxis_transform()
     for index, name in enumerate(names):
         truth, mean, std = (np.array(example[key][index], dtype=float) for key in ("truth", "mean", "std"))
-        low, high = _limits(truth, mean, std, np.concatenate([each[index] for each in truths]))
+        low, high = _limits(examples, index)
         floor = len(names) - 1 - index
         with np.errstate(all="ignore"):
             raw = (np.array([truth, mean, mean - 2 * std, mean + 2 * std]) - low) / (high - low)
@@ -73,26 +71,31 @@ def _lanes(example: dict[str, Any], truths: list[Any]) -> Figure:
             label = style.tick_label(value)
             axes.text(-0.02, level, label, transform=across, ha="right", va=align, size=7, color=style.QUIET)
     axes.add_collection(LineCollection(rules, colors=style.RULE, linewidths=0.7, zorder=0))
-    axes.add_collection(PolyCollection(bands, facecolors=style.BLUE, alpha=0.16, linewidths=0))
-    for subject, look in (
-        ("truth", {"color": style.INK, "linewidth": 1}),
-        ("model", {"color": style.RAMP[1], "linewidth": 1.6, "linestyle": (0, (3, 1))}),
-    ):
-        joined = np.vstack([np.vstack([line, [np.nan, np.nan]]) for line in lines[subject]])
-        axes.plot(*joined.T, label=subject, **look)
+    band = PolyCollection(
+        bands, facecolors=style.BLUE, alpha=0.16, linewidths=0, label="±2 sd" if bands else ""
+    )
+    axes.add_collection(band)
+    axes.plot(*_joined(lines["truth"]), label="truth", color=style.INK, linewidth=1)
+    axes.plot(*_joined(lines["model"]), label="model", color=style.RAMP[1], linewidth=1.6, dashes=(3, 1))
     return style.finish(axes)
 
 
-def _limits(
-    truth: np.ndarray, mean: np.ndarray, std: np.ndarray, all_truths: np.ndarray
-) -> tuple[float, float]:
-    """Round limits that hold the truth of all the examples, and the forecast while it stays near."""
-    seen = finite(np.append(all_truths, truth))
-    low, high = seen.min(), seen.max()
+def _joined(lines: list[np.ndarray]) -> np.ndarray:
+    """As the x and y of one line with gaps."""
+    return np.vstack([np.vstack([line, [np.nan, np.nan]]) for line in lines]).T
+
+
+def _limits(examples: list[dict[str, Any]], dimension: int) -> tuple[float, float]:
+    """Round limits, the same in all the examples, that hold the truth and the forecasts that stay near it."""
+    truth, mean, std = (
+        np.concatenate([example[key][dimension] for example in examples]).clip(-1e100, 1e100)
+        for key in ("truth", "mean", "std")
+    )
+    low, high = finite(truth).min(), finite(truth).max()
     span = (high - low) or abs(high) or 1
-    mean, std = np.nan_to_num(mean, nan=low).clip(-1e100, 1e100), np.nan_to_num(std).clip(0, 1e100)
-    low = max(min(low, (mean - 2 * std).min()), low - span)
-    high = min(max(high, (mean + 2 * std).max()), high + span)
-    unit = 10 ** np.floor(np.log10(max(high - low, span) / 2))
+    forecast = finite([mean, mean - 2 * std, mean + 2 * std])
+    near = forecast[(forecast > low - span) & (forecast < high + span)]
+    low, high = near.min(initial=low), near.max(initial=high)
+    unit = 10 ** np.floor(np.log10(max(high - low, span) / 3))
     low, high = np.floor(low / unit) * unit, np.ceil(high / unit) * unit
     return (low, high) if high > low else (low - unit, high + unit)

@@ -27,14 +27,16 @@ class Scale(NamedTuple):
 
 
 def finite(values: ArrayLike) -> np.ndarray:
+    """Flat, and within a range in which an axis's arithmetic cannot overflow or underflow."""
     array = np.asarray(values, dtype=float).ravel()
-    return array[np.isfinite(array)].clip(-_LARGEST, _LARGEST)
+    kept = array[np.isfinite(array)].clip(-_LARGEST, _LARGEST)
+    return np.where(np.abs(kept) < 1 / _LARGEST, 0, kept)
 
 
 def fit(
     focus: ArrayLike, reference: ArrayLike = (), extra: ArrayLike = (), marks: Sequence[float] = ()
 ) -> Scale:
-    """An axis that holds `focus`, `reference` and `marks`, and as much of `extra` as lies near them.
+    """An axis that holds `focus`, `reference` and `marks`, and those of `extra` that lie near them.
 
     Where `focus` dwarfs `reference` the axis is logarithmic, and past a thousandfold it stops following.
     """
@@ -52,6 +54,7 @@ def fit(
             top = min(high, usual * MOST_ABOVE) * 2
             return Scale(max(positive.min() / 2, top / 10**MOST_DECADES), top, log=True)
     span = max(high - low, 1e-100)
-    high = max(high, min(rest.max(initial=high), high + span / 2))
-    low = low and min(low, max(rest.min(initial=low), low - span / 2))
+    high = rest[rest <= high + 1.5 * span].max(initial=high)
+    low = low and rest[rest >= low - span / 2].min(initial=low)
+    span = max(high - low, span)
     return Scale(low and low - span / 20, high + span / 16)

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
-import matplotlib
+import matplotlib.style
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
+from matplotlib.transforms import blended_transform_factory
 
 from worldgauge.checks.results import MODEL
 
@@ -18,6 +20,7 @@ PALETTE = (BLUE, "#d9730d", "#1b8a6b", "#a04fa8", "#b8960c", "#3ba3d0", "#8a5a3c
 RAMP = ("#6fb1e0", "#2f77c0", "#0b2f63")
 """For early, middle and late steps."""
 WIDTHS = {"third": 3.1, "half": 4.8, "full": 9.9}
+HEIGHT = 3.0
 FONT = 8.5
 LEGEND_ROW = 0.17
 """Inches."""
@@ -66,9 +69,7 @@ _IN_STYLE = threading.RLock()
 @contextmanager
 def styled(**extra: Any) -> Iterator[None]:
     """Our style over matplotlib's defaults. The user's settings are back in place afterwards."""
-    with _IN_STYLE, matplotlib.rc_context():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE | extra)
+    with _IN_STYLE, matplotlib.style.context(["default", _STYLE | extra]):
         yield
 
 
@@ -80,7 +81,7 @@ def look(subject: str, position: int = 1) -> dict[str, Any]:
 
 
 def panel(
-    xlabel: str = "", ylabel: str = "", *, span: str = "half", height: float = 2.9, left: float = 0.62
+    xlabel: str = "", ylabel: str = "", *, span: str = "half", height: float = HEIGHT, left: float = 0.62
 ) -> Axes:
     """Axes with fixed margins, in inches: a layout engine would cost more than all the drawing."""
     width, bottom = WIDTHS[span], 0.44
@@ -90,25 +91,23 @@ def panel(
     )
     axes.set_xlabel(xlabel)
     axes.set_ylabel(ylabel)
-    axes.xaxis.set_label_coords(0.5, 0.16 / height, _along(axes, figure))
-    axes.yaxis.set_label_coords(0.15 / width, 0.5, _along(figure, axes))
+    inches = figure.dpi_scale_trans
+    axes.xaxis.set_label_coords(0.5, 0.16, blended_transform_factory(axes.transAxes, inches))
+    axes.yaxis.set_label_coords(0.15, 0.5, blended_transform_factory(inches, axes.transAxes))
     for axis in (axes.xaxis, axes.yaxis):
         tick_plainly(axis)
     axes.yaxis.grid(True)
     return axes
 
 
-def _along(x: Axes | Figure, y: Axes | Figure) -> Any:
-    frames = (each.transAxes if isinstance(each, Axes) else each.transFigure for each in (x, y))
-    return matplotlib.transforms.blended_transform_factory(*frames)
-
-
 def tick_plainly(axis: Any, *, log: bool = False, whole: bool = False, percent: bool = False) -> None:
     """A few ticks, labelled without mathtext or an offset."""
-    steps = [1, 2, 5, 10] if whole else [1, 2, 2.5, 5, 10]
-    axis.set_major_locator(
-        LogLocator(numticks=6) if log else MaxNLocator(6, steps=steps, integer=whole, min_n_ticks=1)
-    )
+    if log:
+        decades = np.ptp(np.log10(axis.get_view_interval()))
+        axis.set_major_locator(LogLocator(subs=(1, 3) if decades < 2.6 else (1,), numticks=6))
+    else:
+        steps = [1, 2, 5, 10] if whole else [1, 2, 2.5, 5, 10]
+        axis.set_major_locator(MaxNLocator(6, steps=steps, integer=whole, min_n_ticks=1))
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(_percent if percent else tick_label))
 
@@ -127,17 +126,20 @@ def finish(axes: Axes) -> Figure:
     """Put a legend of the labelled lines above the axes, and give the figure."""
     figure = axes.figure
     assert isinstance(figure, Figure)
-    handles = [
-        each for each in (*axes.lines, *axes.patches) if not str(each.get_label()).startswith("_child")
-    ]
-    handles = [each for each in handles if each.get_label()]
+    # matplotlib names an artist "_child0" where nobody else has.
+    drawn = (*axes.lines, *axes.patches, *axes.collections)
+    handles = [each for each in drawn if (label := str(each.get_label())) and not label.startswith("_child")]
     if not handles:
         return figure
     labels = [str(each.get_label()) for each in handles]
     (width, height), box = figure.get_size_inches(), axes.get_position()
     columns = next((n for n in range(len(labels), 1, -1) if _legend_width(labels, n) < width - 0.2), 1)
     rows = -(-len(labels) // columns)
-    axes.set_position((box.x0, box.y0, box.width, box.height - (rows * LEGEND_ROW + 0.04) / height))
+    # Two rows fit, so that figures side by side are as tall as each other. More make the figure taller.
+    bottom, tall = box.y0 * height, box.height * height - min(rows, 2) * LEGEND_ROW - 0.04
+    height += max(rows - 2, 0) * LEGEND_ROW
+    figure.set_size_inches(width, height)
+    axes.set_position((box.x0, bottom / height, box.width, tall / height))
     start = max(0.02, min(box.x0, 1 - _legend_width(labels, columns) / width))
     # A leading space keeps a label that starts with an underscore from being dropped.
     shown = [f" {label}" if label.startswith("_") else label for label in labels]

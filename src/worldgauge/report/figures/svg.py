@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from worldgauge.report.figures.style import styled
 
 _PAGE_WIDE = re.compile(r"<style.*?</style>|(?<=<g) id=\"[^\"]*\"", re.DOTALL)
-"""A style sheet and the groups' names, which would apply to the whole page. Text cannot match: its < is escaped."""
+"""A style sheet and the groups' names, which would reach the whole page. In text, a < is escaped."""
 
 
 def to_svg(figure: Figure, name: str) -> str:
