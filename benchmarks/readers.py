@@ -143,11 +143,12 @@ WRITERS = {
 
 
 def seconds(function, *arguments, **options):
+    """Processor time, which other work on the machine disturbs less than it does the clock."""
     times = []
     for _ in range(2):
-        start = time.perf_counter()
+        start = time.process_time()
         function(*arguments, **options)
-        times.append(time.perf_counter() - start)
+        times.append(time.process_time() - start)
     return min(times)
 
 
