@@ -157,6 +157,14 @@ def _cases():
     yield Case("noisy and ending, exact, recorded", partial(recorded, sampled(pushed), played(ending)), None)
     mean = wg.from_step(lambda obs, action: 0.8 * obs + 0.3 * action[:, :1])
     yield Case("hidden gain, exact mean", partial(live, mean, partial(World, hidden_gain, seen=1)), None)
+    still, scaling = (
+        wg.from_step(lambda obs, action: 0.8 * obs),
+        partial(World, MOVES["actions scale the noise"]),
+    )
+    yield Case("actions scale the noise, exact mean", partial(live, still, scaling), None)
+    yield Case(
+        "actions scale the noise, exact mean, recorded", partial(recorded, still, played(scaling)), None
+    )
     two = partial(World, pushed)
     yield Case(
         "two actions, swapped",

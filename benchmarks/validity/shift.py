@@ -32,7 +32,7 @@ def saturated(bound):
 
 LOCAL = {
     "pendulum": (np.array([0.01, 0.01, 0.05]), saturated(2)),
-    "cartpole": (np.array([0.002, 0.01, 0.002, 0.01]), lambda obs, action: np.abs(obs[:, 1]) > 1.0),
+    "cartpole": (np.array([0.002, 0.01, 0.002, 0.01]), lambda obs, action: np.abs(obs[:, 1]) > 1.2),
     "mountain car": (np.array([0.002, 0.0002]), saturated(1)),
     "noisy linear": (NOISE, saturated(1)),
 }

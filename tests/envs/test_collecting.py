@@ -226,3 +226,28 @@ def test_factories_and_names():
         env_factory(gymnasium.make("CartPole-v1"))
     names = [env_name(env) for env in (env_factory("CartPole-v1"), Counter, env_factory(Counter), Counter())]
     assert names == ["CartPole-v1", "Counter", "Counter", "Counter"]
+
+
+class ReusedBuffer(gymnasium.Env):
+    observation_space = spaces.Box(-9, 9, (1,), np.float64)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self):
+        self.obs = np.zeros(1)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.obs[:] = self.np_random.random()
+        return self.obs, {}
+
+    def step(self, action):
+        self.obs += 1
+        return self.obs, 0.0, bool(self.obs[0] > 3), False, {}
+
+
+@pytest.mark.skipif(MODES == [None], reason="this Gymnasium has one way to reset")
+def test_a_last_observation_that_a_reset_overwrote_is_refused():
+    vector = gymnasium.vector.SyncVectorEnv([ReusedBuffer] * 2, autoreset_mode="SameStep")
+    assert collect(vector, 1)[0].obs[-1] > 3
+    with pytest.raises(ValueError, match="reuses its observation's array"):
+        collect(gymnasium.vector.VectorWrapper(vector), 1)

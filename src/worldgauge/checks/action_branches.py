@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 from worldgauge.checks.action_effects import Effects, Pairs
 from worldgauge.checks.action_example import example
-from worldgauge.checks.branch_points import Branching, BranchPoints, branching, step_budget
+from worldgauge.checks.branch_points import Branching, BranchPoints, branching
 from worldgauge.checks.filtering import has_frames
 from worldgauge.checks.results import Outcome
 from worldgauge.checks.space import Moment, Space
@@ -40,7 +40,6 @@ def branch(study: Study, space: Space) -> tuple[Outcome, bool]:
         branches=(2 + alone) * DRAWS + 1,
         horizon=steps,
         most_starts=FRAME_STARTS if has_frames(study) else STARTS,
-        steps=step_budget(study) // 2,
     ) as site:
         if isinstance(site.brancher.actions.space, spaces.Dict | spaces.Tuple):  # flattened one-hot
             alone = 0

@@ -185,14 +185,16 @@ class _Group:
             record.add(f"actions/{name}", intervals, dimensions=[self.label], steps=self.effects.steps)
 
     def ignoring(self) -> Claim | None:
-        if not self.matters.any():
+        # Not only the steps that matter, which would pick those where noise looks like an effect.
+        steps = np.flatnonzero(2 * self.true.n[:, 0] >= self.true.n[0, 0])
+        if not self.matters[steps].any():
             return None
-        steps = np.flatnonzero(self.matters)
         response, true, drawn = (_over(steps, each) for each in (self.response, self.true, self.drawn))
         share, real = ratio(response, true), ratio(true, drawn)
         # An effect that comes late or fades is not ignored.
         with np.errstate(all="ignore"):
-            responds = (self.response.value / self.true.value)[steps, 0].max() >= IGNORED**2
+            shares = (self.response.value / self.true.value)[:, 0]
+        responds = (shares[steps][self.matters[steps]] >= IGNORED**2).any()
         step = int(steps[self.true.value[steps, 0].argmax()])
         at = self.effects.steps[step]
 

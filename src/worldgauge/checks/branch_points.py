@@ -160,7 +160,7 @@ class Branching:
             if len(kept) == wanted or (tried == _TRIED_REPLAYS and not kept):
                 break
             choices = np.arange(first, ends[index])
-            times = np.sort(self._rng.permutation(choices)[: starts // wanted]).tolist()
+            times = np.sort(self._rng.permutation(choices)[: (starts + len(kept)) // wanted]).tolist()
             try:
                 taken = self.brancher.snapshots(
                     recorded[index], [time * skip for time in times], until=(times[-1] + self._horizon) * skip

@@ -20,12 +20,13 @@ from worldgauge.checks.judging import (
     share_error,
     too_few,
 )
-from worldgauge.checks.ratios import doubt, ratio, root
+from worldgauge.checks.ratios import doubt, logarithm, student
 from worldgauge.checks.recording import Recorder, rooted
 from worldgauge.checks.results import Finding, Meaning, Outcome, Status, Verdict
 from worldgauge.checks.shift_scores import Scores, apart, auroc, risk_curves, score
 from worldgauge.checks.space import ONE_PARTICLE, Space
 from worldgauge.checks.study import Study, World
+from worldgauge.stats.statistic import Statistic
 
 ERROR_RISE = 1.5
 """Of the RMSE."""
@@ -134,7 +135,7 @@ def _record(record: Recorder, scores: Scores, familiar: Scores | None = None) ->
     usual, error = apart(familiar.error[:, :1], scores.error[:, :1])
     # Against an error of mere rounding, a ratio says nothing.
     usual = replace(usual, n=np.where(usual.value < 1e-10, 0, usual.n))
-    record.add("shift/error_ratio", rooted(error / usual))
+    record.add("shift/error_ratio", student(_log_rise(usual, error), 0.025).through(np.exp))
     if familiar.uncertainty.any() or scores.uncertainty.any():
         record.add("shift/auroc", auroc(familiar, scores).intervals(0, 1))
 
@@ -161,13 +162,16 @@ def _judge(outcome: Outcome, study: Study, space: Space, familiar: Scores, tried
         )
 
 
+def _log_rise(usual: Statistic, error: Statistic) -> Statistic:
+    return 0.5 * (logarithm(error) - logarithm(usual))
+
+
 class _Rise:
     """[1, columns]: whether the error at the first step has risen by the margin."""
 
     def __init__(self, familiar: Scores, shifted: Scores) -> None:
         usual, error = apart(familiar.error[:1], shifted.error[:1])
-        # This way up, a few very bad episodes do not widen the bound until a gross failure is missed.
-        low, high = (1 / ERROR_RISE - root(ratio(usual, error))).bounds(CLEARING_TAIL)
+        _, low, high, _ = student(_log_rise(usual, error) - np.log(ERROR_RISE), CLEARING_TAIL)
         self.episodes = int(min(usual.n.min(), error.n.min()))
         negligible = error.value <= NEGLIGIBLE**2
         self.shown = (low > 0) & ~negligible & (self.episodes >= FEWEST_EPISODES)
@@ -210,7 +214,7 @@ def _claim(study: Study, space: Space, familiar: Scores, tried: _Tried) -> Claim
     shifted, rise = tried.scores, _Rise(familiar, tried.scores)
     assert familiar.coverage is not None and shifted.coverage is not None  # noqa: PT018
     usual, coverage = apart(familiar.coverage[:1], shifted.coverage[:1])
-    fall = usual - coverage - COVERAGE_FALL
+    fall = student(usual - coverage - COVERAGE_FALL, CLEARING_TAIL)
 
     def describe(_: int, column: int) -> Finding:
         name, at = space.column_names[column], int(study.steps[0])
@@ -231,14 +235,17 @@ def _claim(study: Study, space: Space, familiar: Scores, tried: _Tried) -> Claim
             dimension=name if column else None,
         )
 
-    # An exact model keeps its coverage, so the strict bound is spent there. The rise needs a plain one.
-    least_error = np.maximum(
-        share_error(LEAST_COVERAGE90, shifted.rollouts[:1], fall.n),
-        doubt(fall, ~rise.shown & (fall.value > 0)),
-    )
-    conditions = [fall, LEAST_COVERAGE90 - coverage]
+    # An exact model keeps its coverage, so the strict bound is spent there. The changes need plain ones.
+    shortfall = LEAST_COVERAGE90 - coverage
+    unshown = ~(rise.shown & (fall.low > 0)) & (shortfall.value > 0)
+    least_error = share_error(LEAST_COVERAGE90, shifted.rollouts[:1], coverage.n)
     return Claim(
-        study.units.slices[0], conditions, describe, _checkable(familiar), ~rise.excluded, least_error
+        study.units.slices[0],
+        [shortfall],
+        describe,
+        _checkable(familiar),
+        ~(rise.excluded | (fall.high < 0)),
+        np.maximum(least_error, doubt(shortfall, unshown)),
     )
 
 
