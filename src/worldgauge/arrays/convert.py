@@ -43,7 +43,7 @@ def as_array(x: Any, name: str) -> Array:
     if type(x) is np.ndarray and x.dtype.kind in "fiub":
         return x
     if is_tensor(x) or is_jax(x):
-        if "complex" in str(x.dtype):
+        if x.is_complex() if is_tensor(x) else x.dtype.kind == "c":
             raise WorldgaugeError(f"`{name}` is {x.dtype}. Pass real numbers.")
         return x
     if isinstance(x, np.ma.MaskedArray):
@@ -74,16 +74,32 @@ def on_host(x: Array) -> bool:
     if type(x) is np.ndarray:
         return True
     if is_tensor(x):
-        torch = sys.modules["torch"]
         return (
             x.is_cpu
-            and not torch.compiler.is_compiling()
-            and not torch._C._functorch.is_functorch_wrapped_tensor(x)
+            and not _tracing()
+            and not sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(x)
         )
     if is_jax(x):
         traced = isinstance(x, sys.modules["jax"].core.Tracer)
         return not traced and all(device.platform == "cpu" for device in x.devices())
     return True
+
+
+def _tracing() -> bool:
+    torch = sys.modules["torch"]
+    return torch.compiler.is_compiling() or torch.jit.is_tracing()
+
+
+def plain_views(arrays: Sequence[Array]) -> list[np.ndarray] | None:
+    """NumPy views of ordinary tensors on the CPU that want no gradient, or None. A short cut for small calls."""
+    kind = getattr(sys.modules.get("torch"), "Tensor", None)
+    for x in arrays:
+        if type(x) is not kind or x.requires_grad or not x.is_cpu:
+            return None
+    try:
+        return None if _tracing() else [x.numpy() for x in arrays]
+    except (TypeError, RuntimeError):  # A type that NumPy lacks, or a tensor inside vmap.
+        return None
 
 
 def _is_float(x: Array) -> bool:

@@ -4,15 +4,23 @@ A formula that uses only these and arithmetic also compiles for one element at a
 `metrics/compiled/scalars.py` gives each of them a scalar form.
 """
 
+import functools
 import sys
 from typing import Any
 
+import numpy as np
+
 from .convert import Array, is_jax, is_tensor, namespace
+
+# NumPy converts a Python number anew for each operation, which in a small call takes longer than the operation.
+_CONSTANTS = {
+    np.dtype(f): functools.cache(functools.partial(np.array, dtype=f)) for f in (np.float32, np.float64)
+}
 
 
 def real(x: Array) -> Any:
     """The type to write constants in beside `x`. In a kernel, a bare 0.5 would promote float32 to float64."""
-    return float
+    return _CONSTANTS.get(x.dtype, float) if type(x) is np.ndarray else float
 
 
 def exp(x: Array) -> Array:

@@ -1,5 +1,6 @@
 """Sums, softmaxes and solves over trailing axes, for any array library."""
 
+import functools
 import math
 import sys
 
@@ -9,6 +10,8 @@ from .convert import Array, is_jax, is_tensor, namespace
 
 # Up to this length a running float32 sum keeps six digits.
 _SHORT_AXIS = 1024
+_HAS_VECDOT = hasattr(np, "vecdot")
+_ones = functools.cache(np.ones)
 
 
 def sum_last(x: Array, axes: int = 1) -> Array:
@@ -19,9 +22,11 @@ def sum_last(x: Array, axes: int = 1) -> Array:
         return x.sum(tuple(range(-axes, 0)))
     if axes > 1:
         x = x.reshape(*x.shape[:-axes], math.prod(x.shape[-axes:]))
-    if x.shape[-1] <= _SHORT_AXIS:
-        return np.einsum("...i->...", x)  # Several times quicker than sum() on a short axis.
-    return x.sum(-1, dtype=np.float64).astype(x.dtype)
+    length = x.shape[-1]
+    if length > _SHORT_AXIS:
+        return x.sum(-1, dtype=np.float64).astype(x.dtype)
+    # Both beat sum() on a short axis, and unlike a matrix product they round a row alike in any batch.
+    return np.vecdot(x, _ones(length, x.dtype)) if length >= 16 and _HAS_VECDOT else np.einsum("...i->...", x)
 
 
 def count_last(shape: tuple[int, ...], axes: int) -> int:
@@ -39,6 +44,11 @@ def log_softmax(logits: Array) -> Array:
     if is_tensor(logits):
         return logits.log_softmax(-1)
     xp = namespace(logits)
+    if xp is np and logits.shape[-1] <= 16:  # NumPy is slow along a short last axis, so it goes first.
+        shifted = np.moveaxis(logits, -1, 0).copy()
+        shifted -= shifted.max(0)
+        shifted -= np.log(functools.reduce(np.add, np.exp(shifted)))
+        return np.moveaxis(shifted, 0, -1)
     shifted = logits - xp.max(logits, axis=-1, keepdims=True)
     return shifted - xp.log(sum_last(xp.exp(shifted)))[..., None]
 

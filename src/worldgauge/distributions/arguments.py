@@ -4,11 +4,12 @@ Values are checked only where they can be read for free. On an accelerator or un
 gives a NaN score instead. NaN and infinity always pass, so that a diverged model is scored as one.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, like, namespace, on_host, to_numpy
+from ..arrays import Array, as_array, is_tensor, like, namespace, on_host, to_numpy
 from ..errors import WorldgaugeError
 
 
@@ -23,10 +24,19 @@ def one_of(owner: str, **choices: Any) -> tuple[str, Any]:
 
 def paired(mean: Any, scale: Any, name: str) -> tuple[Array, Array]:
     """A mean and a scale in one library. A bare number takes the precision of the other."""
+    if type(mean) is type(scale) and getattr(mean, "dtype", None) is getattr(scale, "dtype", False):
+        if (
+            mean.dtype.kind == "f"
+            if type(mean) is np.ndarray
+            else is_tensor(mean) and mean.is_floating_point()
+        ):
+            return mean, scale
     first, second = as_array(mean, "mean"), as_array(scale, name)
     if type(first) is np.ndarray and (type(second) is not np.ndarray or type(mean) in (int, float)):
         return like(first, second), second
-    if type(scale) in (int, float) or namespace(first) is not namespace(second):
+    if type(scale) in (int, float) or (
+        type(first) is not type(second) and namespace(first) is not namespace(second)
+    ):
         return first, like(second, first)
     return first, second
 
@@ -42,6 +52,12 @@ def spread(x: Array, shape: tuple[int, ...], name: str) -> Array:
     return namespace(x).broadcast_to(x, tuple(shape))
 
 
+def opening(x: Array) -> Array:
+    """The first 65,536 elements or so. A scale of the wrong kind shows in those, and any later one scores NaN."""
+    size = math.prod(x.shape)
+    return x if size <= 1 << 16 else x[: max(1, (len(x) << 16) // size)]
+
+
 def first_index(mask: np.ndarray) -> tuple[int, ...]:
     return tuple(int(i) for i in np.unravel_index(np.argmax(mask), mask.shape))
 
@@ -50,9 +66,12 @@ def check_range(x: Array, name: str, remedy: str, high: float | None = None) -> 
     """Refuse a finite value under 0 or over `high`."""
     if not on_host(x) or 0 in x.shape:
         return
-    values = to_numpy(x)
+    values = (
+        x.detach() if is_tensor(x) and x.itemsize < 4 else to_numpy(x)
+    )  # Converting those would copy them.
     if values.min() >= 0 and (high is None or values.max() <= high):
         return
+    values = to_numpy(values)
     bad = np.isfinite(values) & ((values < 0) | (values > (np.inf if high is None else high)))
     if bad.any():
         index = first_index(bad)

@@ -1,6 +1,5 @@
 """What every distribution has."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, Self
 
@@ -10,7 +9,8 @@ from ..arrays import Array, namespace
 from ..errors import WorldgaugeError
 
 
-class Distribution(ABC):
+# Not an ABC, whose isinstance is slow enough to show in a small call.
+class Distribution:
     """A batch of forecasts. The last `event_dims` axes of a draw are one sample, and the rest the batch.
 
     Parameters are kept as they were given, uncopied, in their own library and precision.
@@ -22,23 +22,23 @@ class Distribution(ABC):
     """The attributes that hold parameter arrays, each with all the batch axes in front."""
 
     @property
-    @abstractmethod
     def shape(self) -> tuple[int, ...]:
         """The shape of `mean`."""
+        raise NotImplementedError
 
     @property
-    @abstractmethod
     def mean(self) -> Array:
         """The point forecast."""
+        raise NotImplementedError
 
     @property
-    @abstractmethod
     def variance(self) -> Array:
         """The variance of each element."""
+        raise NotImplementedError
 
-    @abstractmethod
     def sample(self, rng: np.random.Generator) -> Array:
         """One draw, shaped like a target."""
+        raise NotImplementedError
 
     @property
     def draw_shape(self) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..arrays import Array, like, namespace, quietly, widen
 from ..arrays.elementwise import exp, log, real, sqrt, where
-from .arguments import check_range, one_of, paired, spread
+from .arguments import check_range, one_of, opening, paired, spread
 from .base import Distribution
 
 # The forms that a scale comes in. It stays in its form, so that building a distribution costs nothing.
@@ -41,21 +41,29 @@ class _LocationScale(Distribution):
     def _set(self, mean: Any, scale: Any, name: str, event_dims: int | None) -> None:
         mean, scale = paired(mean, scale, name)
         if name != "logvar":
-            check_range(scale, name, "If it is a logarithm, exponentiate it or pass logvar=.")
+            check_range(opening(scale), name, "If it is a logarithm, exponentiate it or pass logvar=.")
         if mean.shape != scale.shape:
             if mean.ndim == 0:
                 mean = namespace(mean).broadcast_to(mean, tuple(scale.shape))
             scale = spread(scale, mean.shape, name)
         self.loc, self.scale = mean, scale
-        self._set_event_dims(event_dims, 1)
+        if event_dims is None:
+            self.event_dims = 1 if mean.ndim else 0
+        else:
+            self._set_event_dims(event_dims, 1)
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self.loc.shape)
 
+    draw_shape = shape
+
     @property
     def mean(self) -> Array:
         return self.loc
+
+    def parameters(self) -> list[Array]:
+        return [self.loc, self.scale]
 
 
 class Normal(_LocationScale):
@@ -73,7 +81,10 @@ class Normal(_LocationScale):
         logvar: Any = None,
         event_dims: int | None = None,
     ) -> None:
-        name, scale = one_of("Normal", std=std, var=var, logvar=logvar)
+        if std is None and var is None and logvar is not None:  # Spares a training loop a microsecond.
+            name, scale = "logvar", logvar
+        else:
+            name, scale = one_of("Normal", std=std, var=var, logvar=logvar)
         self.scale_form = _FORMS[name]
         self._set(mean, scale, name, event_dims)
 

@@ -91,7 +91,10 @@ class DynamicsScores(NamedTuple):
 def dynamics_scores(prior: Any, posterior: Any, target: Any) -> DynamicsScores:
     """`mse(prior, target)`, `nll(prior, target)` and `kl(posterior, prior)`, in one pass over the input."""
     q, p = _closed_pair(posterior, prior)
-    return DynamicsScores(*per_sample(_dynamics, (q, p, target_of(target, p)), p.batch_shape))
+    scale = 8 if type(q) is type(p) is Normal else 1
+    return DynamicsScores(
+        *per_sample(_dynamics, (q, p, target_of(target, p)), p.batch_shape, block_scale=scale)
+    )
 
 
 def elbo(likelihood: Any, target: Any, posterior: Any, prior: Any) -> Array:
@@ -138,6 +141,11 @@ def _pair(posterior: Any, prior: Any) -> tuple[Distribution, Distribution]:
 
 
 def _closed_pair(posterior: Any, prior: Any) -> tuple[Distribution, Distribution]:
+    usual = (
+        type(posterior) is type(prior) is Normal
+    )  # Worth a short cut: it is called in every training step.
+    if usual and posterior.loc.shape == prior.loc.shape and posterior.event_dims == prior.event_dims:
+        return posterior, prior
     q, p = _pair(posterior, prior)
     if not has_closed_kl(q, p):
         raise WorldgaugeError(f"KL({q!r} ‖ {p!r}) has no closed form here. Estimate it with kl_monte_carlo.")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, is_tensor, namespace, on_host, to_numpy, together
-from ..arrays.convert import leader, working_dtype
+from ..arrays.convert import leader, plain_views, working_dtype
 from ..arrays.host import for_each, thread_count
 from ..arrays.reductions import sum_last
 from ..distributions import Distribution
@@ -40,44 +40,40 @@ def per_sample(
     """`score(*inputs)`, for distributions and arrays that all start with the batch axes.
 
     `score` gets float arrays of one library and type, and returns an array or a tuple of arrays that start
-    with the batch axes too. `block_scale` shrinks the blocks of a score that makes many temporaries, and
-    `in_order` keeps them on one thread, for a score that draws random numbers.
+    with the batch axes too. `block_scale` is under 1 for a score that makes many temporaries and over 1 for
+    one that makes none, and `in_order` keeps them on one thread, for a score that draws random numbers.
     """
-    arrays = [array for x in inputs for array in (x.parameters() if isinstance(x, Distribution) else (x,))]
-    dtype = arrays[0].dtype
-    for array in arrays:
-        if type(array) is not np.ndarray or array.dtype is not dtype or array.size >= LARGE:
-            break
+    arrays: list[Array] = []
+    for x in inputs:
+        arrays += x.parameters() if isinstance(x, Distribution) else (x,)
+    if _small_and_ready(arrays):
+        return _quietly(score, inputs)
+    first, views = arrays[0], plain_views(arrays)
+    if views is None:
+        first = leader(arrays)
+        if not on_host(first) or _records_gradients(arrays):
+            return score(*_holding(inputs, together(*arrays)))
+        views = [_view(array) for array in arrays]
+    if _small_and_ready(views):
+        result = _quietly(score, _holding(inputs, views))
     else:
-        if dtype in _FLOATS:
-            with np.errstate(all="ignore"):
-                return score(*inputs)
-    if not all(map(_is_plain, arrays)):
-        return score(*_holding(inputs, together(*arrays)))
+        # As on a device, NumPy's default of float64 does not promote the tensors that it is given with.
+        own = [x for x in arrays if isinstance(x, np.ndarray) == isinstance(first, np.ndarray)]
+        dtype = np.dtype(working_dtype(own, np))
 
-    views = [_view(array) for array in arrays]
-    size = max(math.prod(view.shape) for view in views)
-    # As on a device, NumPy's default of float64 does not promote the tensors that it is given with.
-    first = leader(arrays)
-    dtype = working_dtype(
-        [array for array in arrays if isinstance(array, np.ndarray) == isinstance(first, np.ndarray)], np
-    )
+        def score_block(index: tuple[Any, ...]) -> Any:
+            blocks = [to_numpy(view[index]).astype(dtype, copy=False) for view in views]
+            return _quietly(score, _holding(inputs, blocks))
 
-    def score_block(index: tuple[Any, ...]) -> Any:
-        with np.errstate(all="ignore"):
-            return score(
-                *_holding(inputs, [to_numpy(view[index]).astype(dtype, copy=False) for view in views])
-            )
-
-    if size < LARGE:
-        result = score_block((...,))
-    else:
-        block_size = BLOCK_BYTES * block_scale / np.dtype(dtype).itemsize
-        samples = max(1, int(block_size * math.prod(batch_shape) / size))
-        result = _gather(score_block, batch_shape, samples, 1 if in_order else thread_count())
+        if all(math.prod(view.shape) < LARGE for view in views):
+            result = score_block((...,))
+        else:
+            threads = 1 if in_order else thread_count()
+            samples = _samples_in_block(views, dtype, math.prod(batch_shape), block_scale, threads)
+            result = _gather(score_block, batch_shape, samples, threads)
     if isinstance(result, tuple):
-        return tuple([returned_like(each, first) for each in result])
-    return returned_like(result, first)
+        return tuple([_returned_like(each, first) for each in result])
+    return _returned_like(result, first)
 
 
 def large_call(array: Array) -> bool:
@@ -97,18 +93,31 @@ def summed(
     return tuple([sum_last(each, axes) for each in terms]) if type(terms) is tuple else sum_last(terms, axes)
 
 
-def returned_like(result: Any, given: Array) -> Array:
-    """A NumPy result in the library, and on the device, of what the caller gave."""
+def _returned_like(result: Any, given: Array) -> Array:
+    """A NumPy result in the library of what the caller gave."""
     if is_tensor(given):
-        tensor = sys.modules["torch"].from_numpy(np.asarray(result))
-        return tensor if given.is_cpu else tensor.to(given.device)
+        return sys.modules["torch"].from_numpy(np.asarray(result))
     return result if isinstance(given, np.ndarray) else namespace(given).asarray(result)
 
 
-def _is_plain(array: Array) -> bool:
-    """Whether NumPy can do the work: the array is on the host, and no gradient is being recorded."""
-    wants_gradient = getattr(array, "requires_grad", False) and sys.modules["torch"].is_grad_enabled()
-    return not wants_gradient and on_host(array)
+def _small_and_ready(arrays: list[Array]) -> bool:
+    dtype = arrays[0].dtype
+    for array in arrays:
+        if type(array) is not np.ndarray or array.dtype is not dtype or array.size >= LARGE:
+            return False
+    return dtype in _FLOATS
+
+
+def _quietly(score: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    with np.errstate(all="ignore"):
+        return score(*arguments)
+
+
+def _records_gradients(arrays: list[Array]) -> bool:
+    return (
+        any([getattr(array, "requires_grad", False) for array in arrays])
+        and sys.modules["torch"].is_grad_enabled()
+    )
 
 
 def _view(array: Array) -> Array:
@@ -122,6 +131,15 @@ def _holding(inputs: Sequence[Any], arrays: list[Array]) -> list[Any]:
     """The inputs with their arrays replaced, in order."""
     take = functools.partial(next, iter(arrays))
     return [x.map(take) if isinstance(x, Distribution) else take() for x in inputs]
+
+
+def _samples_in_block(views: list[Array], dtype: np.dtype, samples: int, scale: float, threads: int) -> int:
+    sizes = [math.prod(view.shape) for view in views]
+    if scale > 1 and not all(view.dtype is dtype and view.flags.c_contiguous for view in views):
+        scale = 1  # The blocks will be copied.
+    # More inputs or threads share the room that four inputs have on two threads.
+    room = BLOCK_BYTES * scale / max(1, threads / 2) / dtype.itemsize
+    return max(1, min(int(room * samples / max(*sizes, sum(sizes) / 4, 1)), BLOCK_BYTES // 4))
 
 
 def _blocks(batch_shape: tuple[int, ...], samples: int) -> Iterator[tuple[Any, ...]]:

@@ -65,12 +65,15 @@ def moving_pixels(
     Both arguments are real frames, so that every model is scored on the same pixels.
     """
     inputs, data_range = _frames(previous, target, data_range, None)
+    shape = tuple(inputs[0].shape)
+    if shape[-3] <= 4 < shape[-1]:
+        raise WorldgaugeError(f"Frames must be shaped [..., H, W, C], and {shape} has its channels first.")
 
     def changed(previous: Array, target: Array) -> Array:
         # A NaN counts as a change, so that it reaches the score.
         return ~namespace(target).all(abs(target - previous) <= threshold * data_range, axis=-1)
 
-    return per_sample(changed, inputs, tuple(inputs[0].shape[:-3]))
+    return per_sample(changed, inputs, shape[:-3])
 
 
 def feature_distance(

@@ -1,6 +1,7 @@
 """Proper scores in the data's own units: the CRPS and the energy score."""
 
 import itertools
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -42,7 +43,8 @@ def crps(dist: Any, target: Any, *, estimator: Estimator = "fair") -> Array:
     choice_of("estimator", estimator, "fair", "empirical")
     dist = forecast_of(dist)
     inputs = (dist, target_of(target, dist))
-    return per_sample(lambda dist, target: _crps(dist, target, estimator), inputs, dist.batch_shape)
+    scale = 0.25 if isinstance(dist, Mixture | Concat) else 1
+    return per_sample(partial(_crps, estimator=estimator), inputs, dist.batch_shape, block_scale=scale)
 
 
 def energy_score(
@@ -68,7 +70,7 @@ def energy_score(
     if isinstance(dist, Point):
         return per_sample(_distance, inputs, dist.batch_shape)
     if isinstance(dist, Samples):
-        return per_sample(lambda dist, target: _energy(dist, target, estimator), inputs, dist.batch_shape)
+        return per_sample(partial(_energy, estimator=estimator), inputs, dist.batch_shape)
     if draws < 2:
         raise WorldgaugeError(f"draws={draws} is too few. Pass at least 2.")
     rng = np.random.default_rng(seed)

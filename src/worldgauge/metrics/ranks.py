@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, to_numpy
+from ..arrays import Array, like, to_numpy
 from ..arrays.convert import leader
 from ..arrays.reductions import sum_last
 from ..distributions import (
@@ -25,7 +25,7 @@ from ..distributions.discrete import one_hot
 from ..distributions.warped import Warp, Warped
 from ..errors import WorldgaugeError
 from . import formulas
-from .driver import per_sample, returned_like, summed
+from .driver import per_sample, summed
 from .inputs import distribution_of, target_of
 from .likelihood import checked_outcome
 
@@ -39,7 +39,8 @@ def pit(dist: Any, target: Any, *, seed: int | np.random.Generator = 0) -> Array
     """
     dist = distribution_of(dist, "dist")
     target = target_of(target, dist)
-    return returned_like(host_pit(dist, target, seed), leader([*dist.parameters(), target]))
+    values, first = host_pit(dist, target, seed), leader([*dist.parameters(), target])
+    return values if isinstance(first, np.ndarray) else like(values, first)
 
 
 def host_pit(dist: Distribution, target: Array, seed: int | np.random.Generator) -> np.ndarray:
@@ -50,7 +51,7 @@ def host_pit(dist: Distribution, target: Array, seed: int | np.random.Generator)
 
     dist = dist.map(to_numpy)
     dist = dist.over(len(dist.draw_shape) - dist.joint_dims)
-    return per_sample(score, (dist, to_numpy(target)), dist.batch_shape, in_order=True)
+    return per_sample(score, (dist, to_numpy(target)), dist.batch_shape, block_scale=0.5, in_order=True)
 
 
 def _pit(

@@ -10,14 +10,16 @@ from numba import types
 from numba.extending import overload
 
 from ...arrays.host import kernel
+from .machine import copy, vector_sum
 from .scalars import OPTIONS
 
 # A formula is evaluated over a flat tile that fits the first-level cache, and the tile is summed afterwards.
 # So the formula vectorises whatever the length of a row.
-_TILE = 2048
+_TILE = 1024
 # Rows up to this length get a kernel of their own, since a short loop of unknown length does not vectorise.
-_SHORT_ROW = 64
-_MOST_INPUTS = 5
+_SHORT_ROW = 128
+# Below this length, the sums of neighbouring rows vectorise better than each row's own.
+_TINY_ROW = 8
 
 
 def row_sums(
@@ -26,10 +28,12 @@ def row_sums(
     """What `driver.summed` gives, for NumPy arrays of one shape and type."""
     shape, dtype = arrays[0].shape, arrays[0].dtype
     batch, width = shape[: len(shape) - axes], math.prod(shape[len(shape) - axes :])
-    run, outputs = _fused(formula, len(arrays), forms, width if width <= _SHORT_ROW else 0)
-    inputs = [flat(array) for array in arrays]
-    sums = np.empty((outputs, math.prod(batch)), dtype)
-    run(*inputs, *inputs[:1] * (_MOST_INPUTS - len(inputs)), width, sums)
+    rows = math.prod(batch)
+    sources, strides = zip(*(_rows_in_memory(array.reshape(rows, width)) for array in arrays), strict=True)
+    gapped = any(stride != width for stride in strides)
+    run, outputs = _fused(formula, len(arrays), forms, width if width <= _SHORT_ROW else 0, gapped)
+    sums = np.empty((outputs, rows), dtype)
+    run(sources, strides, width, sums)
     return sums.reshape(batch) if outputs == 1 else tuple(sums.reshape(outputs, *batch))
 
 
@@ -38,6 +42,25 @@ def flat(array: np.ndarray) -> np.ndarray:
     view = (array if array.flags.aligned else array.copy()).ravel()
     view.flags.writeable = False
     return view
+
+
+def _rows_in_memory(table: np.ndarray) -> tuple[np.ndarray, int]:
+    """A run of memory that holds the rows, and the step from one row to the next.
+
+    Rows with gaps between them are left in place. They are common: a network's output split into a mean and
+    a scale, one component of a mixture, a scale that all rows share.
+    """
+    (rows, width), (step, inner) = table.shape, table.strides
+    if (
+        table.flags.c_contiguous
+        or inner != table.itemsize
+        or step < 0
+        or step % inner
+        or not table.flags.aligned
+    ):
+        return flat(table), width
+    length = (rows - 1) * step // inner + width
+    return np.lib.stride_tricks.as_strided(table, (length,), (inner,), writeable=False), step // inner
 
 
 def _as_tuple(terms: Any) -> Any:
@@ -50,36 +73,51 @@ def _compiled_as_tuple(terms: Any) -> Any:
 
 
 @functools.cache
-def _fused(formula: Callable[..., Any], inputs: int, forms: tuple[int, ...], short: int) -> tuple[Any, int]:
+def _fused(
+    formula: Callable[..., Any], inputs: int, forms: tuple[int, ...], short: int, gapped: bool
+) -> tuple[Any, int]:
+    """The kernel, and how many terms it sums. Numba takes the arguments as constants, and prunes by them."""
     outputs = len(_as_tuple(formula(*[np.ones(1)] * inputs, *forms)))
+    piece = short or _TILE
 
-    def run(a: Any, b: Any, c: Any, d: Any, e: Any, any_width: int, sums: Any) -> None:
-        width = short if short else any_width
-        rows_in_tile = max(1, _TILE // width)
-        tile = np.empty((outputs, _TILE), sums.dtype)
+    def run(sources: Any, strides: Any, any_width: int, sums: Any) -> None:
+        a, b, c, d, e = (sources + sources + sources)[:5]
+        staged, tile = np.empty((5, _TILE), sums.dtype), np.empty((outputs, _TILE), sums.dtype)
         totals = np.zeros(outputs)
-        for row in range(0, sums.shape[1], rows_in_tile):
-            rows = min(rows_in_tile, sums.shape[1] - row)
-            end = (row + rows) * width
-            totals[:] = 0
+        width = short if short else any_width
+        for row in range(0, sums.shape[1], _TILE // piece):
+            rows = min(_TILE // piece, sums.shape[1] - row)
             for start in range(
-                row * width, end, _TILE
-            ):  # More than once only for a row longer than the tile.
-                count = min(_TILE, end - start)
-                for j in range(count):
-                    i = np.uint64(start + j)  # Unsigned, so that Numba adds no test for a negative index.
-                    terms = _as_tuple(formula(*((a[i], b[i], c[i], d[i], e[i])[:inputs] + forms)))
+                0, width, _TILE
+            ):  # More than once only for a row that is longer than the tile.
+                length = short if short else min(_TILE, width - start)
+                if gapped:
+                    for n in range(inputs):
+                        source, stride = sources[n], strides[n]
+                        for r in range(rows):
+                            copy(source, (row + r) * stride + start, staged, n * _TILE + r * length, length)
+                for j in range(rows * length):
+                    if gapped:
+                        values = staged[0, j], staged[1, j], staged[2, j], staged[3, j], staged[4, j]
+                    else:
+                        i = np.uint64(
+                            row * width + start + j
+                        )  # Unsigned, or Numba tests for a negative index.
+                        values = a[i], b[i], c[i], d[i], e[i]
+                    terms = _as_tuple(formula(*(values[:inputs] + forms)))
                     for k in range(outputs):
                         tile[k, j] = terms[k]
-                length = short if short else min(width, count)
                 for k in range(outputs):
                     for r in range(rows):
-                        total = sums.dtype.type(0)
-                        for j in range(length):
-                            total += tile[k, np.uint64(r * length + j)]
-                        if not short and width > _TILE:
-                            totals[k] += total
+                        if short >= _TINY_ROW:
+                            total = vector_sum(tile, k * _TILE + r * piece, piece)
+                        else:
+                            total = sums.dtype.type(0)
+                            for j in range(length):
+                                total += tile[k, np.uint64(r * length + j)]
+                        if not short:
+                            totals[k] = total + (totals[k] if start else 0)
                             total = sums.dtype.type(totals[k])
                         sums[k, np.uint64(row + r)] = total
 
-    return kernel(run, "_".join(map(str, (formula.__name__, *forms, short)))), outputs
+    return kernel(run, "_".join(map(str, (formula.__name__, *forms, short, gapped)))), outputs

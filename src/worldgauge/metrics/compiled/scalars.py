@@ -1,20 +1,21 @@
 """Scalar forms of the elementwise functions, which let Numba compile the formulas.
 
 Numba's own exp, log and erfc call the C library, which stops a loop from vectorising. These are polynomials
-that are good to a few roundings, and that give NaN and infinity exactly where the C library does.
+that are good to ten roundings or so, and that give NaN and infinity exactly where the C library does.
 """
 
 import inspect
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.extending import intrinsic, overload, register_jitable
+from numba.extending import overload, register_jitable
 
 from ...arrays import elementwise
 from ...distributions import continuous
 from .. import formulas
+from .machine import polynomial
 
 # No "reassoc" here: the range reductions depend on the order of their operations.
 OPTIONS: Any = {"fastmath": {"contract"}, "error_model": "numpy", "forceinline": True}
@@ -29,32 +30,20 @@ def _types(x: Any) -> tuple[Any, Any, Any]:
     return f, i, np.finfo(f)
 
 
-def _polynomial(coefficients: Sequence[float]) -> _Scalar:
-    """Horner's rule, written out in full, for coefficients from the constant term up."""
-
-    @intrinsic
-    def evaluate(_: Any, x: Any) -> Any:
-        def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            total = context.get_constant(x, float(coefficients[-1]))
-            for coefficient in coefficients[-2::-1]:
-                product = builder.fmul(total, arguments[0], flags=("contract",))
-                total = builder.fadd(
-                    product, context.get_constant(x, float(coefficient)), flags=("contract",)
-                )
-            return total
-
-        return x(x), build
-
-    return evaluate
+def _fitted(function: Callable[[np.ndarray], np.ndarray], degree: int, reach: float) -> _Scalar:
+    """The polynomial that matches `function` at the Chebyshev points between −reach and reach."""
+    fit = np.polynomial.Chebyshev.interpolate(function, degree, [-reach, reach])
+    return polynomial(fit.convert(kind=np.polynomial.Polynomial).coef.tolist())
 
 
 def _exponential(x: Any, less_one: bool) -> _Scalar:
     f, i, limits = _types(x)
-    series = _polynomial([1 / math.factorial(n) for n in range(1, 8 if x.bitwidth == 32 else 14)])
+    series = _fitted(lambda r: np.expm1(r) / r, 5 if x.bitwidth == 32 else 11, math.log(2) / 2)
     digits, bias = limits.nmant, limits.maxexp - 1
     low, high = f(math.log(limits.smallest_subnormal) - 1), f(math.log(limits.max) + 1)
-    rounder = f(1.5 * 2**digits)  # Adding it leaves the nearest integer in the low bits.
-    rounder_bits = rounder.view(i)
+    rounder = f(
+        1.5 * 2**digits + 2 * bias
+    )  # Adding it leaves the nearest integer, twice biased, in the low bits.
     ln2_head, ln2_tail = f(0.693359375), f(-2.1219444005469058e-4)
 
     def exponential(x: Any) -> Any:
@@ -66,11 +55,9 @@ def _exponential(x: Any, less_one: bool) -> _Scalar:
         r = x - k * ln2_head - k * ln2_tail
         small = r * series(r)
         # 2ᵏ comes in two halves, so that the product can overflow or be subnormal.
-        power = i(shifted.view(i) - rounder_bits)
-        half = i(power >> 1)
-        whole = (
-            (f(1) + small) * i((half + bias) << digits).view(f) * i((power - half + bias) << digits).view(f)
-        )
+        bits = shifted.view(i)
+        half, other_half = i((bits >> 1) << digits).view(f), i((bits - (bits >> 1)) << digits).view(f)
+        whole = (small * half + half) * other_half
         if less_one:
             return small if k == f(0) else whole - f(1)
         return whole
@@ -91,7 +78,7 @@ def _expm1(x: Any) -> _Scalar:
 @overload(elementwise.log, jit_options=OPTIONS)
 def _log(x: Any) -> _Scalar:
     f, i, limits = _types(x)
-    series = _polynomial([2 / (2 * n + 1) for n in range(5 if x.bitwidth == 32 else 11)])
+    series = polynomial([2 / (2 * n + 1) for n in range(5 if x.bitwidth == 32 else 11)])
     digits, tiny, lift = limits.nmant, limits.tiny, f(2.0**limits.nmant)
     root_half_bits = f(math.sqrt(0.5)).view(i)
 
@@ -116,10 +103,9 @@ def _erfc(x: Any) -> _Scalar:
 
     f, _, _ = _types(x)
     # With t = 2 / (2 + |x|), exp(x²) · erfc|x| / t is smooth on the whole of 0 ≤ t ≤ 1.
-    fit = np.polynomial.chebyshev.chebinterpolate(
-        lambda u: scipy.special.erfcx(4 / (u + 1) - 2) * 2 / (u + 1), 10 if x.bitwidth == 32 else 24
+    series = _fitted(
+        lambda u: scipy.special.erfcx(4 / (u + 1) - 2) * 2 / (u + 1), 10 if x.bitwidth == 32 else 24, 1
     )
-    series = _polynomial(np.polynomial.chebyshev.cheb2poly(fit).tolist())
 
     def erfc(x: Any) -> Any:
         t = f(2) / (f(2) + abs(x))
