@@ -47,7 +47,7 @@ class Sampling:
 
 @dataclass(frozen=True, kw_only=True)
 class RandomShooting(Sampling):
-    """The best of `candidates` plans of independent random actions. It takes any action space."""
+    """The best of `candidates` plans of random actions. It takes any action space."""
 
     candidates: int = 512
 
@@ -55,6 +55,11 @@ class RandomShooting(Sampling):
         self, problem: Problem, position: Position, rng: np.random.Generator, rest: np.ndarray | None = None
     ) -> Plan:
         plans = problem.space.random(rng, len(position), self.candidates, self.horizon)
+        if 0 < (choices := problem.space.choices) <= self.candidates // 2:
+            # Each continuation follows every first action, so that luck does not decide between those.
+            index = np.arange(self.candidates)
+            plans = plans[:, index // choices]
+            plans[:, :, 0] = problem.space.low + (index + plans[:, :, 0]) % choices
         return _best(plans, problem.score(position, plans))
 
 
@@ -90,7 +95,8 @@ class _Iterated(Sampling):
         centre = known[0] if known else None
         if not (space.continuous or space.discrete):
             raise WorldgaugeError(
-                f"{type(self).__name__} cannot plan in {space}, which nests discrete actions. Use RandomShooting."
+                f"{type(self).__name__} cannot plan in {space}, which nests discrete actions. "
+                "Use RandomShooting."
             )
         proposal = (
             Tabular(space, shape, centre)
@@ -178,6 +184,13 @@ def _comparable(scores: np.ndarray) -> np.ndarray:
 
 
 def _best(plans: np.ndarray, scores: np.ndarray) -> Plan:
-    best = np.arange(len(plans)), _comparable(scores).argmax(1)
+    comparable = _comparable(scores)
+    tied = comparable == comparable.max(1, keepdims=True)
+    if plans.dtype.kind != "f" and plans.ndim == 3 and tied.sum() > len(plans):
+        # Many plans may survive equally well. The safest first action is that with the best mean score.
+        first = plans[:, :, :1] == np.unique(plans[:, :, 0])
+        means = np.einsum("ep,epa->ea", np.nan_to_num(scores), first) / np.maximum(first.sum(1), 1)
+        comparable = np.where(tied, np.einsum("ea,epa->ep", means, first), -np.inf)
+    best = np.arange(len(plans)), comparable.argmax(1)
     finite = np.isfinite(scores)
     return Plan(plans[best], np.where(finite[best], scores[best], np.nan), bool(finite.all()), plans, scores)

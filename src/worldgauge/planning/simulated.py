@@ -1,5 +1,6 @@
 """The true simulator behind the interface that planners imagine with."""
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
@@ -24,6 +25,8 @@ class Simulated:
 
     def __init__(self, brancher: Brancher, seeds: Sequence[int] = (), frame_skip: int = 1) -> None:
         self.brancher, self.seeds, self.frame_skip = brancher, list(seeds), frame_skip
+        self.time_limit = math.inf
+        """The earliest step of an episode at which a branch was truncated. Nothing is earned past it."""
 
     def observe(
         self, state: Any, action: np.ndarray | None, obs: Observations, rng: np.random.Generator
@@ -69,6 +72,9 @@ class Simulated:
             self.brancher.run(snapshot, sequences[rows], noise=noise[rows], ends=ends, check=False)
             for snapshot, rows in _runs(state)
         ]
+        lengths = np.concatenate([run.lengths for run in runs])
+        for row in np.flatnonzero(np.concatenate([run.truncated[:, -1] for run in runs])):
+            self.time_limit = min(self.time_limit, state[row].step + lengths[row])
         last = slice(self.frame_skip - 1, None, self.frame_skip)
         obs = _joined([map_obs(lambda part: part[:, last], run.obs) for run in runs])
         reward = np.concatenate([run.reward for run in runs]).reshape(*actions.shape[:2], -1).sum(2)

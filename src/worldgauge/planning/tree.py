@@ -17,7 +17,7 @@ from worldgauge.planning.tree_states import StateList, StateTable, Unstackable
 class TreeSearch:
     """Monte Carlo tree search over a Discrete action space, guided by the policy and value heads.
 
-    Without a policy head the prior is uniform, and without a value head a leaf is valued by a random rollout.
+    Without a policy head the prior is uniform, and without a value head a leaf is valued by random rollouts.
     Each edge is imagined once, so a stochastic model is searched as one of its draws.
     """
 
@@ -34,10 +34,13 @@ class TreeSearch:
     """The deepest that a tree may grow. By default it has no limit."""
     rollout: int = 30
     """The random steps that value a leaf where there is no value head."""
+    rollouts: int = 16
+    """How many such rollouts the value is a mean of."""
 
     def __post_init__(self) -> None:
         require_counts(self, "simulations", most=100_000)
-        require_counts(self, "rollout", least=0)
+        require_counts(self, "rollout", least=0, most=10_000)
+        require_counts(self, "rollouts", most=10_000)
         require_numbers(self, "exploration", "temperature")
         require_numbers(self, "noise", most=1)
         require_numbers(self, "concentration", zero=False)
@@ -112,14 +115,15 @@ class TreeSearch:
             )
             # A tree that does not grow keeps its row in the batch, and nothing is linked to the result.
             grows = choice >= 0
-            action = space.held((space.low + np.maximum(choice, 0)).astype(space.dtype))
-            state, prediction = states.expand(node, leaf, action)
-            children[every[grows], leaf[grows], choice[grows]] = node
-            parent[:, node], prior[:, node] = leaf, _prior(prediction, trees, choices)
-            gain[:, node] = objective.gain(prediction, action)
-            carry[:, node] = objective.gamma * objective.going_on(prediction)
-            value = self._leaf_value(problem, state, prediction, trees, rng)
-            estimate[:, node] = np.where(carry[:, node] == 0, 0, value)
+            if grows.any():
+                action = space.held((space.low + np.maximum(choice, 0)).astype(space.dtype))
+                state, prediction = states.expand(node, leaf, action)
+                children[every[grows], leaf[grows], choice[grows]] = node
+                parent[:, node], prior[:, node] = leaf, _prior(prediction, trees, choices)
+                gain[:, node] = objective.gain(prediction, action)
+                carry[:, node] = objective.gamma * objective.going_on(prediction)
+                value = self._leaf_value(problem, state, prediction, trees, rng)
+                estimate[:, node] = np.where(carry[:, node] == 0, 0, value)
             leaf = np.where(grows, node, leaf)
             back_up(leaf, estimate[every, leaf], parent, *sums)
         first = every[:, None], children[:, 0]
@@ -138,8 +142,8 @@ class TreeSearch:
             return value
         if not self.rollout:
             return 0.0
-        actions = problem.space.held(problem.space.random(rng, trees, self.rollout))
-        return problem.objective.total(problem.dynamics.unroll(state, actions, problem.rng), actions)
+        plans = problem.space.random(rng, trees, self.rollouts, self.rollout)
+        return problem.score(Position(state, prediction, np.empty(trees)), plans).mean(1)
 
 
 def _prior(prediction: Prediction, trees: int, choices: int) -> np.ndarray:

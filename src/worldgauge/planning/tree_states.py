@@ -58,11 +58,11 @@ class StateList:
     """The nodes of a single tree, each kept as the model gave it."""
 
     def __init__(self, problem: Problem, root: State) -> None:
-        self.problem, self.states = problem, [root]
+        self.problem, self.states = problem, {0: root}
 
     def expand(self, node: int, parents: np.ndarray, actions: np.ndarray) -> tuple[State, Prediction]:
         dynamics = self.problem.dynamics
-        parent = dynamics.select(self.states[parents[0]], np.zeros(1, int))
+        parent = dynamics.select(self.states[int(parents[0])], np.zeros(1, int))
         state, prediction = dynamics.imagine(parent, actions, self.problem.rng)
-        self.states.append(dynamics.select(state, np.zeros(1, int)))
+        self.states[node] = dynamics.select(state, np.zeros(1, int))
         return state, prediction
