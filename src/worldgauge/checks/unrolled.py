@@ -1,0 +1,207 @@
+"""A bounded sample of what the reward, terminated, value, q and policy heads said at each depth of a rollout.
+
+Depth 0 is the state that the model observed, and depth k the one that it imagined k steps on.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import cache
+
+import numpy as np
+
+from worldgauge.checks.forecast import Particles
+from worldgauge.checks.gathering import Gathered, Step, Tallier, generator
+from worldgauge.checks.recording import Recorder
+from worldgauge.checks.results import MODEL, Outcome
+from worldgauge.checks.study import Study
+from worldgauge.checks.units import Slice
+from worldgauge.data.episodes import fields_of
+from worldgauge.distributions import Categorical
+from worldgauge.models.heads import mean_of
+from worldgauge.models.protocol import Head, Prediction
+from worldgauge.rollout.engine import Rollouts
+from worldgauge.stats.statistic import Statistic
+
+UTILITY_HEADS = ("reward", "terminated", "value", "q", "policy")
+MOST_STARTS = 50_000
+MOST_DEEP_ELEMENTS = 2_000_000
+"""Rollouts × steps × the numbers in the heads, past the first step."""
+START_FEATURES = 48
+"""A larger observation is projected to so many numbers."""
+
+_STARTS, _SAID = "unrolled/starts", "unrolled/said"
+
+
+@dataclass(frozen=True)
+class Said:
+    """One head at one depth, with a row for each rollout."""
+
+    episode: np.ndarray
+    time: np.ndarray
+    """The last observation that the model saw."""
+    start: np.ndarray
+    """Which row of `Sample.starts` holds that observation."""
+    mean: np.ndarray
+    """[rows, numbers], over the particles."""
+    noise: np.ndarray
+    """What having few particles adds to the squared error of `mean`."""
+
+    def __getitem__(self, rows: np.ndarray) -> "Said":
+        return Said(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def saying(self, mean: np.ndarray) -> "Said":
+        return replace(self, mean=mean)
+
+
+class Unrolled(Tallier):
+    def __init__(self, study: Study, rollouts: Rollouts, into: Gathered) -> None:
+        super().__init__(study, rollouts, into)
+        self._episode = rollouts.block.indices[rollouts.episode]
+        luck = generator((study.options.seed, int(self._episode[0]), int(rollouts.time[0])), "unrolled")
+        place = luck.random(len(rollouts.time)) * study.rollout_count
+        # An episode's last rollout is always kept: a return that is cut off goes on from its value.
+        last = rollouts.time + study.schedule.stride >= rollouts.block.lengths[rollouts.episode]
+        width = sum(int(np.prod(head.shape[1:])) for _, head in _utility_heads(study.traits.prior))
+        self._shallow = (place < MOST_STARTS) | (last & _has_returns(study))
+        self._deep = self._shallow & (place * study.schedule.horizon * max(width, 1) < MOST_DEEP_ELEMENTS)
+        self._start = sum(map(len, self.kept[_STARTS])) + np.cumsum(self._shallow) - 1
+        if self._shallow.any():
+            rows = (rollouts.block.first[rollouts.episode] + rollouts.time)[self._shallow]
+            self.kept[_STARTS].append(_features(rollouts.block.obs(rows)))
+        everything, particles = np.arange(len(place)), Particles(study.schedule.particles)
+        self._keep(rollouts.initial, 0, everything, particles)
+        observed = Prediction(reward=rollouts.posterior.reward, value=rollouts.posterior.value)
+        self._keep(observed, 1, everything, particles, prefix="observed ")
+
+    def add(self, step: Step) -> None:
+        self._keep(step.prediction, step.index + 1, step.running, step.particles)
+
+    def _keep(
+        self, prediction: Prediction, depth: int, running: np.ndarray, particles: Particles, prefix: str = ""
+    ) -> None:
+        chosen = (self._shallow if depth <= 1 else self._deep)[running]
+        rows = running[chosen]
+        for name, head in _utility_heads(prediction):
+            numbers = policy_numbers(self.study, head) if name == "policy" else mean_of(head)
+            mean, between = particles.moments(particles.group(numbers.astype(float)))
+            noise = (np.broadcast_to(between, mean.shape) / particles.counted).sum(1)
+            where = self._episode[rows], self.rollouts.time[rows], self._start[rows]
+            self.kept[_SAID].append((prefix + name, depth, Said(*where, mean[chosen], noise[chosen])))
+
+
+class Sample:
+    """What `Unrolled` kept, and means over it whose uncertainty comes from whole episodes."""
+
+    def __init__(self, study: Study, gathered: Gathered) -> None:
+        self.study, self.gathered = study, gathered
+        self.starts = np.concatenate(gathered.kept[_STARTS])
+        lengths = study.episodes.lengths
+        self.first = np.cumsum(lengths) - lengths
+        """Where each episode begins in the arrays that `recorded` gives."""
+
+    def said(self, head: str) -> dict[int, Said]:
+        """By depth. "observed reward" and "observed value" are the posterior's, one step on."""
+        parts: dict[int, list[Said]] = {}
+        for name, depth, part in self.gathered.kept[_SAID]:
+            if name == head and len(part.time):
+                parts.setdefault(depth, []).append(part)
+        return {
+            depth: Said(*(np.concatenate([getattr(p, f.name) for p in parts[depth]]) for f in fields(Said)))
+            for depth in sorted(parts)
+        }
+
+    def recorded(self, field: str) -> np.ndarray:
+        """The action, reward or policy of every transition, episode after episode."""
+        return np.concatenate([getattr(episode, field) for episode in self.study.episodes])
+
+    def row(self, said: Said, steps: int) -> np.ndarray:
+        """In what `recorded` gives, the transition that leaves the observation `steps` after each start."""
+        return self.first[said.episode] + said.time + steps
+
+    def means(
+        self, cells: Mapping[int, tuple[Said, np.ndarray]], by_episode: bool = False
+    ) -> Callable[[Slice], Statistic]:
+        """From values at each depth, [rows] or [rows, columns], their means: [depths, columns].
+
+        With `by_episode`, the mean of each episode's sum.
+        """
+        units = self.study.units
+        totals, counts, episodes = [], [], []
+        for said, values in cells.values():
+            unit = units.of_episode[said.episode]
+            columns = values.reshape(len(unit), -1).T
+            totals.append(np.stack([np.bincount(unit, column, units.count) for column in columns], 1))
+            counts.append(np.bincount(unit, minlength=units.count)[:, None])
+            present = np.bincount(said.episode, minlength=len(units.of_episode)) > 0
+            episodes.append(np.bincount(units.of_episode, present, units.count)[:, None])
+        stacked = [
+            np.stack(parts, 1).astype(float)
+            for parts in (totals, episodes if by_episode else counts, episodes)
+        ]
+        return lambda part: Statistic.mean_of(*(array[part.units] for array in stacked))
+
+    def record(
+        self,
+        outcome: Outcome,
+        name: str,
+        cells: Mapping[int, tuple[Said, np.ndarray]],
+        subject: str = MODEL,
+        *,
+        lowest: float = -np.inf,
+        highest: float = np.inf,
+        note: str = "",
+        condition: str | None = None,
+    ) -> None:
+        """Record the means of these values as a measure, by depth, in every slice."""
+        if not cells:
+            return
+        mean, steps = self.means(cells), [depth * self.study.frame_skip for depth in cells]
+        for record in self.recorders(outcome, condition):
+            record.add(name, mean(record.part).intervals(lowest, highest), subject, steps=steps, note=note)
+
+    def recorders(self, outcome: Outcome, condition: str | None) -> list[Recorder]:
+        return [Recorder(outcome, self.study, part, condition) for part in self.study.units.slices]
+
+
+def policy_numbers(study: Study, head: Head) -> np.ndarray:
+    """A policy head as the probability of each action where it chooses among them, or else as the action."""
+    if not is_choice(study, head) or isinstance(head, Categorical):
+        return mean_of(head)
+    # A plain array holds the action, or a score for each: probabilities and logits agree only on the best.
+    if head.size > len(head):
+        return np.where(np.isnan(head).any(1, keepdims=True), np.nan, np.eye(head.shape[1])[head.argmax(1)])
+    return head.reshape(-1, 1)
+
+
+def is_choice(study: Study, head: Head) -> bool:
+    action = study.episodes[0].action
+    plain = isinstance(head, np.ndarray) and head.ndim <= 2
+    return isinstance(head, Categorical) or (plain and action.ndim == 1 and action.dtype.kind in "iu")
+
+
+def _utility_heads(prediction: Prediction) -> list[tuple[str, Head]]:
+    return [(name, head) for name, head in prediction.heads() if name in UTILITY_HEADS]
+
+
+def _has_returns(study: Study) -> bool:
+    prior, posterior = study.traits.prior, study.traits.posterior
+    return any(head is not None for head in (prior.value, prior.q, posterior.value))
+
+
+def _features(obs: np.ndarray | dict[str, np.ndarray]) -> np.ndarray:
+    parts = [part.reshape(len(part), -1).astype(np.float32) for part in fields_of(obs).values()]
+    return np.hstack([_projected(part) if part.shape[1] > START_FEATURES else part for part in parts])
+
+
+def _projected(flat: np.ndarray) -> np.ndarray:
+    """Each feature is the sum of every so-many-th element, with random signs."""
+    whole = flat.shape[1] // START_FEATURES * START_FEATURES
+    signed = flat * _signs(flat.shape[1])
+    folded = signed[:, :whole].reshape(len(flat), -1, START_FEATURES).sum(1)
+    folded[:, : flat.shape[1] - whole] += signed[:, whole:]
+    return folded
+
+
+@cache
+def _signs(count: int) -> np.ndarray:
+    return np.random.default_rng(0).choice(np.array([-1, 1], np.float32), count)
