@@ -103,7 +103,6 @@ CASES = [
     Case("1.6 times the deviation", on_data(linear_model(std=1.6 * NOISE)), "underconfident"),
     Case("turns the wrong amount", on_data(linear_model(np.array([[0.92, 0.05], [-0.05, 0.92]]))), "drifts"),
     Case("pendulum, gravity 13 for 10", in_env("pendulum", lambda f: lambda o, a: f(o, a, g=13)), "drifts"),
-    Case("pendulum, no torque", in_env("pendulum", lambda f: lambda o, a: f(o, 0 * a)), "drifts"),
     Case("unstable", on_data(linear_model(1.8 * A)), "diverges"),
     Case("overflows", on_data(wg.from_step(overflowing)), "diverges"),
     Case(

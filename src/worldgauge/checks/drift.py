@@ -17,7 +17,7 @@ from worldgauge.checks.units import Slice
 from worldgauge.rollout.engine import Rollouts
 from worldgauge.stats.statistic import Statistic
 
-DRIFT_MARGIN = 0.1
+DRIFT_MARGIN = 0.05
 """Of the dimension's variance."""
 GROWTH = 1.1
 """How many times the removable error of step 1 it must be."""

@@ -106,9 +106,8 @@ def scaled(study: Study, gathered: Gathered, error: Statistic) -> Intervals:
     """The root of a squared error over the latent's variance. A latent that never varies gets infinity."""
     variance = spread(study, gathered, study.units.slices[0]).between.mean()
     if variance == 0:
-        return Intervals(
-            np.full_like(error.value, np.inf), *np.full((2, *error.value.shape), np.nan), error.n
-        )
+        unknown = np.full_like(error.value, np.nan)
+        return Intervals(np.full_like(unknown, np.inf), unknown, unknown, error.n)
     return rooted(error / variance)
 
 

@@ -48,7 +48,7 @@ def sketch(values: np.ndarray, most: int) -> np.ndarray:
     if width <= most:
         return values
     rng = np.random.default_rng(0)
-    mixed = values[:, rng.permutation(width)] * rng.choice(np.float32([-1, 1]), width)
+    mixed = values[:, rng.permutation(width)] * rng.choice(np.array([-1, 1], np.float32), width)
     return np.add.reduceat(mixed, np.arange(most) * width // most, axis=1).reshape(rows, most)
 
 
@@ -155,13 +155,13 @@ class Probes:
         if len(groups) < 2:
             value = np.full((1, 1), _effective_rank(*(each[0] for each in sums)) if groups else np.nan)
             return Intervals(value, value * np.nan, value * np.nan, episodes)
-        value = _effective_rank(*(each.sum(0) for each in sums))
+        rank = _effective_rank(*(each.sum(0) for each in sums))
         without = np.array(
             [_effective_rank(*(each.sum(0) - each[g] for each in sums)) for g in range(len(groups))]
         )
         influence = (without.mean() - without) * np.sqrt(1 - 1 / len(groups))
         return Statistic(
-            np.full((1, 1), value), influence[:, None, None], np.full((1, 1), len(groups)), episodes
+            np.full((1, 1), rank), influence[:, None, None], np.full((1, 1), len(groups)), episodes
         ).intervals(0)
 
     def _regress(self, inputs: np.ndarray, targets: dict[str, np.ndarray]) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from worldgauge.checks.results import MODEL, Outcome, Series
+from worldgauge.checks.results import MODEL, Outcome, Pulls, Series
 from worldgauge.checks.study import Study
 from worldgauge.checks.units import Slice
-from worldgauge.stats.statistic import Intervals, Statistic
+from worldgauge.stats.statistic import Intervals, Statistic, Traced
 
 MOST_DIMENSION_CURVES = 512
 """Past this many dimensions × slices, dimensions are listed for all the data only."""
@@ -42,9 +42,12 @@ class Recorder:
         """Record [steps, dimensions] estimates. Steps that no episode reached are left out."""
         labels = self.study.steps.tolist() if steps is None else steps
         reached = np.flatnonzero(intervals.n.max(1) > 0)
-        at = tuple(labels[index] for index in reached)
+        at = tuple(labels[index] for index in reached.tolist())
         if not at:
             return
+        pulls = None
+        if isinstance(intervals, Traced) and subject == MODEL and list(dimensions) == [None]:
+            pulls = Pulls.of(intervals.influence[:, reached, 0], intervals.units[reached, 0])
         parts = (*intervals[:3], intervals.n.astype(int))
         for dimension, *numbers in zip(
             dimensions, *(part[reached].T.tolist() for part in parts), strict=True
@@ -52,7 +55,7 @@ class Recorder:
             value, low, high, n = map(tuple, numbers)
             split, task = self.part.split, self.part.task
             series = Series(
-                name, subject, split, task, dimension, at, value, low, high, n, note, self.condition
+                name, subject, split, task, dimension, at, value, low, high, n, note, self.condition, pulls
             )
             self.outcome.series.append(series)
 

@@ -1,12 +1,43 @@
 """What a check gives back. A report is these records, stored."""
 
+import base64
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from worldgauge.stats.estimate import Estimate
 
 MODEL = "model"
 """The subject of a measure, unless it is a baseline."""
+
+
+@dataclass(frozen=True)
+class Pulls:
+    """How far each unit of evidence pulls a series, so that two runs on the same episodes can be paired."""
+
+    packed: str
+    """[units, steps] as little-endian float32, in base 64, in standard errors."""
+    errors: tuple[float, ...]
+    """By step: the standard error."""
+    units: tuple[float, ...]
+    """By step: the effective number of units."""
+
+    @classmethod
+    def of(cls, influence: np.ndarray, units: np.ndarray) -> "Pulls":
+        with np.errstate(all="ignore"):
+            errors = np.sqrt(np.square(influence).sum(0))
+            packed = np.nan_to_num(influence / errors).astype("<f4").tobytes()
+        return cls(
+            base64.b64encode(packed).decode(), tuple(errors.tolist()), tuple(units.astype(float).tolist())
+        )
+
+    @property
+    def influence(self) -> np.ndarray:
+        """[units, steps], as in `Statistic`."""
+        return np.frombuffer(base64.b64decode(self.packed), "<f4").reshape(-1, len(self.errors)) * np.array(
+            self.errors
+        )
 
 
 @dataclass(frozen=True)
@@ -30,6 +61,8 @@ class Series:
     """What to know before quoting it, such as that it is only a bound."""
     condition: str | None = None
     """The setting that it was measured under, such as a shift or a search budget. None for the plain one."""
+    pulls: Pulls | None = field(default=None, repr=False)
+    """Kept for the model's own measures over all dimensions."""
 
     def estimate(self, index: int) -> Estimate:
         return Estimate(self.value[index], self.low[index], self.high[index], self.n[index])

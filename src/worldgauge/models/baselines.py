@@ -105,7 +105,7 @@ class FittedDynamics:
         """Steps that ran into a limit, such as a top speed, would bend the curves. The clip takes care of them."""
         assert self._range is not None
         at_limit = (obs <= self._range[0]) | (obs >= self._range[1])
-        clear = ~at_limit[:, at_limit.mean(0) < MOST_AT_LIMIT].any(1)
+        clear = at_limit[:, at_limit.mean(0) < MOST_AT_LIMIT].sum(1) == 0
         return clear if clear.mean() > 0.5 else np.ones_like(clear)
 
     def _features(self, obs: np.ndarray, action: np.ndarray) -> np.ndarray:

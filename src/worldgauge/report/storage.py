@@ -3,11 +3,11 @@
 import json
 import math
 import os
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from worldgauge.checks.results import Evidence, Finding, Meaning, Series, Verdict
+from worldgauge.checks.results import Evidence, Finding, Meaning, Pulls, Series, Verdict
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.files import atomic_write
 from worldgauge.report.report import Report
@@ -117,13 +117,18 @@ def _number(stored: float | str | None) -> float:
 
 
 def _series(stored: dict[str, Any]) -> Series:
-    numbers = {name: tuple(map(_number, stored[name])) for name in ("value", "low", "high")}
-    return Series(**stored | numbers | {"steps": tuple(stored["steps"]), "n": tuple(stored["n"])})
+    numbers: dict[str, Any] = {name: tuple(map(_number, stored[name])) for name in ("value", "low", "high")}
+    numbers |= {name: tuple(stored[name]) for name in ("steps", "n")}
+    if pulls := stored.get("pulls"):
+        numbers["pulls"] = Pulls(
+            pulls["packed"], *(tuple(map(_number, pulls[name])) for name in ("errors", "units"))
+        )
+    return Series(**stored | numbers)
 
 
 def _finding(stored: dict[str, Any]) -> Finding:
     evidence = tuple(Evidence(item["label"], _estimate(item["estimate"])) for item in stored["evidence"])
-    return Finding(**stored | {"evidence": evidence})
+    return replace(Finding(**stored), evidence=evidence)
 
 
 def _estimate(stored: dict[str, Any]) -> Estimate:

@@ -21,7 +21,7 @@ _NAMESPACE = "worldgauge"
 def flatten(state: State) -> tuple[list[Any], optree.PyTreeSpec]:
     """The leaves of a nest, and what rebuilds it. Dataclasses and namespaces count as nests."""
     leaves, structure = optree.tree_flatten(state, namespace=_NAMESPACE)
-    records = {
+    records: set[Any] = {
         type(leaf) for leaf in leaves if dataclasses.is_dataclass(leaf) or type(leaf) is SimpleNamespace
     }
     records.discard(type)
@@ -45,7 +45,7 @@ def _register(kind: type) -> None:
             object.__setattr__(record, name, value)
         return record
 
-    optree.register_pytree_node(kind, take_apart, rebuild, namespace=_NAMESPACE)  # type: ignore[arg-type]
+    optree.register_pytree_node(kind, take_apart, rebuild, namespace=_NAMESPACE)
 
 
 def has_rows(leaf: Any) -> bool:

@@ -77,7 +77,8 @@ def filter_to(
     runner: Runner, block: Block, episodes: np.ndarray, time: int, rng: np.random.Generator
 ) -> tuple[State, list[Prediction]]:
     """The state after `obs[time]` of each of these episodes, and the last few predictions on the way."""
-    state, posteriors = None, []
+    state = None
+    posteriors: list[Prediction] = []
     for now in range(time + 1):
         rows = block.first[episodes] + now
         state, posterior = runner.observe(

@@ -27,6 +27,27 @@ class Intervals(NamedTuple):
         return Estimate(float(value), float(low), float(high), int(n))
 
 
+class Traced(Intervals):
+    """Intervals that still know each unit's pull, which a paired comparison with another run needs."""
+
+    influence: np.ndarray
+    units: np.ndarray
+
+    @classmethod
+    def of(cls, intervals: Intervals, influence: np.ndarray, units: np.ndarray) -> "Traced":
+        traced = cls(*intervals)
+        traced.influence, traced.units = influence, units
+        return traced
+
+    def through(self, increasing: Callable[[np.ndarray], np.ndarray]) -> "Traced":
+        with np.errstate(all="ignore"):
+            # Where the scale ends, as a root does at zero, the pull is taken on the other side.
+            down, up = (
+                increasing(self.value + sign * self.influence) - increasing(self.value) for sign in (-1, 1)
+            )
+            return Traced.of(super().through(increasing), np.where(np.isnan(down), up, -down), self.units)
+
+
 @dataclass(frozen=True)
 class Statistic:
     """An array of values, with how far each unit of evidence pulls each of them.
@@ -56,11 +77,12 @@ class Statistic:
         count = counts.sum(0)
         with np.errstate(all="ignore"):
             value = totals.sum(0) / count
-            # A long episode drags the mean towards itself, which hides part of its residual.
-            influence = (totals - value * counts) / np.sqrt(count * (count - counts))
+            # By the jackknife: a long episode drags the mean towards itself, which hides part of its residual.
+            present = (counts > 0).sum(0)
+            influence = (totals - value * counts) * (np.sqrt(1 - 1 / present) / (count - counts))
             units = count**2 / (counts**2).sum(0)
         n = np.broadcast_to(counts > 0 if episodes is None else episodes, totals.shape).sum(0)
-        return cls(value, np.where((counts > 0).sum(0) > 1, influence, np.nan), units, n)
+        return cls(value, np.where(present > 1, influence, np.nan), units, n)
 
     @classmethod
     def least(cls, candidates: "Sequence[Statistic]") -> "Statistic":
@@ -102,16 +124,18 @@ class Statistic:
                 self.value + error * np.where(skew > 0, far, quantile),
             )
 
-    def intervals(self, lowest: float = -np.inf, highest: float = np.inf) -> Intervals:
+    def intervals(self, lowest: float = -np.inf, highest: float = np.inf) -> Traced:
         """95% intervals, kept inside the range that the quantity can take."""
         estimates = Intervals(self.value, *self.bounds(0.025), self.n)
-        return estimates.through(lambda values: np.clip(values, lowest, highest))
+        inside = estimates.through(lambda values: np.clip(values, lowest, highest))
+        return Traced.of(inside, self.influence, self.units)
 
     def shares(self) -> Intervals:
         """95% intervals for shares. None in n episodes does not show that it never happens."""
         value, low, high, n = self.intervals(0, 1)
         unseen = np.where(n > 1, 1 - 0.025 ** (1 / np.maximum(n, 1)), np.nan)
-        return Intervals(value, np.where(value == 1, 1 - unseen, low), np.where(value == 0, unseen, high), n)
+        low, high = np.where(value == 1, 1 - unseen, low), np.where(value == 0, unseen, high)
+        return Traced.of(Intervals(value, low, high, n), self.influence, self.units)
 
     def __getitem__(self, index: Any) -> "Statistic":
         index = index if isinstance(index, tuple) else (index,)
