@@ -12,6 +12,7 @@ from tests.report import kinds
 from tests.report.browser import chromium, visit
 from worldgauge.report.figures import figures, scales
 from worldgauge.report.page import render_inline, render_page
+from worldgauge.report.tables import measures
 
 
 @pytest.fixture(scope="module")
@@ -204,3 +205,18 @@ def test_figures_save_outside_our_style_without_reading_names_as_mathtext():
         drawn[name].savefig(file, format="pdf")
         assert file.getvalue().startswith(b"%PDF")
         assert not any(text.get_parse_math() for text in drawn[name].axes[0].texts)
+
+
+def test_subjects_under_several_conditions_stand_side_by_side():
+    report = kinds.with_another_check()
+    like = report.series[-1]
+    series = [
+        replace(like, subject=subject, condition=f"plans={plans}", value=(plans * sign,), note="")
+        for plans in (20, 4, 100)
+        for subject, sign in (("real", -1.0), ("model", 1.0))
+    ]
+    table = measures(replace(report, series=series))["novel"][0].table
+    assert [column.title for column in table.columns] == ["model", "real"]
+    assert [(row.label, *(cell.value for cell in row.cells)) for row in table.rows] == [
+        (f"plans={plans}", plans, -plans) for plans in (4, 20, 100)
+    ]

@@ -79,7 +79,7 @@ def test_each_standing_says_why():
 
 def test_a_check_that_the_display_does_not_know_is_shown():
     text = flowed(as_text(kinds.with_another_check()))
-    assert "novel/score (budget 8) 12.5 [9, 21] (only a bound)" in text
+    assert "novel/score 12.5 [9, 21] (budget 8; only a bound)" in text
     assert "novel-fault" in text
     assert "It used beta = 2." in text
 

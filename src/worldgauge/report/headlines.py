@@ -1,5 +1,6 @@
 """The few numbers to read first, each beside the best baseline."""
 
+import math
 from typing import NamedTuple
 
 from worldgauge.checks.results import MODEL, Series
@@ -8,8 +9,7 @@ from worldgauge.report.selecting import at_step, best_baseline, check_of, checks
 from worldgauge.report.wording import subject_name
 from worldgauge.stats.estimate import Estimate
 
-MOST = 14
-MOST_CONDITIONS = 3
+MOST = 12
 
 
 class _Key(NamedTuple):
@@ -25,14 +25,16 @@ _KEYS = {
     "horizon/trusted": _Key("Trusted steps", (0,), True),
     "control/return": _Key("Return of planning", (0,), True),
     "obs/coverage90": _Key("Coverage of 90%", (0, -1)),
-    "actions/effect_ratio": _Key("Action effect over true"),
+    "actions/effect_ratio": _Key("Action effect, of true"),
+    "shift/error_ratio": _Key("Error ratio, worst shift"),
     "obs/psnr": _Key("PSNR (dB)", (0, -1), True),
     "reward/mse": _Key("Reward MSE", (0,), False),
-    "latent/nrmse": _Key("Latent normalised RMSE", (-1,), False),
+    "latent/nrmse": _Key("Latent norm. RMSE", (-1,), False),
     "latent/kl": _Key("KL (nats)"),
     "value/mse": _Key("Value MSE", (0,), False),
-    "terminated/brier": _Key("Termination Brier score", (0,), False),
+    "terminated/brier": _Key("Ending Brier score", (0,), False),
     "policy/agreement": _Key("Policy agreement", (0,), True),
+    "plans/rank_correlation": _Key("Ranking of plans"),
     "obs/nll": _Key("NLL (nats)", (0,), False),
     "obs/mse": _Key("MSE", (0,), False),
     "latent/probe_obs": _Key("Probe R² of observation"),
@@ -60,15 +62,23 @@ def headlines(report: Report, most: int = MOST) -> list[Headline]:
     rows: list[Headline] = []
     for name in dict.fromkeys([*(name for name in _KEYS if name in wholes), *wholes]):
         if name in _KEYS or check_of(report, name) not in {check_of(report, row.name) for row in rows}:
-            conditions = sorted(wholes[name], key=lambda condition: condition is not None)
-            for condition in conditions[: 1 + MOST_CONDITIONS]:
-                rows += _rows(wholes[name][condition], _KEYS.get(name, _Key("")))
+            rows += _rows(_plain_or_largest(wholes[name]), _KEYS.get(name, _Key("")))
     checks = [check_of(report, row.name) for row in rows]
-    ranked = sorted(
-        range(len(rows)), key=lambda at: (checks.index(checks[at]) != at, rows[at].condition is not None)
-    )
+    ranked = sorted(range(len(rows)), key=lambda at: checks.index(checks[at]) != at)
     order = list(dict.fromkeys([*checks_in_order(report), *checks]))
     return [rows[at] for at in sorted(ranked[:most], key=lambda at: (order.index(checks[at]), at))]
+
+
+def _plain_or_largest(by_condition: dict[str | None, list[Series]]) -> list[Series]:
+    """The subjects under no condition, or else under the one where the model's first value is largest or NaN."""
+    if None in by_condition:
+        return by_condition[None]
+
+    def size(subjects: list[Series]) -> float:
+        value = next((series.value[0] for series in subjects if series.subject == MODEL), -math.inf)
+        return math.inf if math.isnan(value) else value
+
+    return max(by_condition.values(), key=size)
 
 
 def _rows(subjects: list[Series], key: _Key) -> list[Headline]:
@@ -76,7 +86,7 @@ def _rows(subjects: list[Series], key: _Key) -> list[Headline]:
     if model is None:
         return []
     rows = []
-    for step in dict.fromkeys(model.steps[end] for end in key.ends[: 1 if model.condition else None]):
+    for step in dict.fromkeys(model.steps[end] for end in key.ends):
         best = None if key.higher_is_better is None else best_baseline(subjects, step, key.higher_is_better)
         baseline, note = subject_name(best.subject) if best else "", model.note
         if best and best.note:

@@ -38,7 +38,7 @@ def best_baseline(subjects: Iterable[Series], step: int | None, higher_is_better
     scored = [
         (estimate.value, series)
         for series in subjects
-        if series.subject in BASELINES
+        if series.subject in (*BASELINES, "random")
         and (estimate := at_step(series, step))
         and not math.isnan(estimate.value)
     ]

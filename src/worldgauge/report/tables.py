@@ -67,17 +67,47 @@ def _measure(report: Report, name: str, all_series: list[Series]) -> Measure:
         shown, groups = all_series, {}
     notes = {series.note for series in shown}
     shared = notes.pop() if len(notes) == 1 else ""
-    # The model comes first under each condition.
-    conditions = {condition: at for at, condition in enumerate(dict.fromkeys(s.condition for s in shown))}
-    shown = sorted(shown, key=lambda series: (conditions[series.condition], series.subject != MODEL))
-    named = any(series.subject != MODEL for series in shown)
-    table = table_of(shown, lambda series: _label(series, named), shared, highlight=True)
+    shown = _in_order(shown)
+    compared = {series.condition for series in shown if series.subject != MODEL}
+    if len(compared) > 1 and all(
+        s.steps == (None,) and s.note == shared and not slice_name(s) for s in shown
+    ):
+        table = _side_by_side(shown)
+    else:
+        table = table_of(shown, lambda s: _label(s, s.condition in compared), shared, highlight=True)
     breakdowns = {
         title: table_of(group, lambda series: _label(series, False), shared)
         for title, group in groups.items()
         if group
     }
     return Measure(name, report.meanings.get(name), table, shared, breakdowns)
+
+
+def _in_order(all_series: list[Series]) -> list[Series]:
+    """Conditions as they came, but those such as "plans=20" by name and size. The model first under each."""
+    places: dict[str | None, int] = {None: 0}
+
+    def key(series: Series) -> tuple[int, int, bool]:
+        setting, _, size = (series.condition or "").rpartition("=")
+        group, rank = (setting, int(size)) if setting and size.isdecimal() else (series.condition, 0)
+        return places.setdefault(group, len(places)), rank, series.subject != MODEL
+
+    return sorted(all_series, key=key)
+
+
+def _side_by_side(all_series: list[Series]) -> Table:
+    """For a measure with no step: a row for each condition, and a column for each subject."""
+    cells = {(series.condition, series.subject): series.estimate(0) for series in all_series}
+    conditions, subjects = (list(dict.fromkeys(labels)) for labels in zip(*cells, strict=True))
+    rows = [
+        Row(condition or "plain", [cells.get((condition, subject)) for subject in subjects])
+        for condition in conditions[:MOST_ROWS]
+    ]
+    columns = [
+        Column(subject_name(subject), _episodes([row.cells[at] for row in rows]))
+        for at, subject in enumerate(subjects)
+    ]
+    return Table(columns, rows, len(conditions) - len(rows))
 
 
 def _label(series: Series, with_subject: bool) -> str:

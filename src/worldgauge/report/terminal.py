@@ -107,9 +107,8 @@ class Screen:
             return []
         cells = [["measure", "step", "model [95% interval]", "best baseline"]]
         for row in rows:
-            name = f"{row.name} ({shortened(row.condition, 16)})" if row.condition else row.name
             step = "" if row.step is None else str(row.step)
-            cells.append([name, step, _estimate(row.model), f"{_estimate(row.beside)} {row.baseline}"])
+            cells.append([row.name, step, _estimate(row.model), f"{_estimate(row.beside)} {row.baseline}"])
         texts = [[self.text(cell) for cell in row] for row in cells]
         widths = [max(cell_len(row[column].plain) for row in texts) + 2 for column in range(3)]
         lines = [Text()]
@@ -123,8 +122,8 @@ class Screen:
                 )
             line.rstrip()
             lines.append(line)
-            if headline and headline.note:
-                note = self.text(f"({headline.note})", "dim")
+            if headline and (said := "; ".join(filter(None, (headline.condition, headline.note)))):
+                note = self.text(f"({said})", "dim")
                 if line.cell_len + note.cell_len < self.width:
                     lines[-1] = Text.assemble(line, " ", note)
                 else:

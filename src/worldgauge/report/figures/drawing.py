@@ -153,7 +153,7 @@ def rows(
     whole: bool = False,
 ) -> Figure:
     """A row for each of the first `MOST_ROWS` labels, and in it a point with its interval for each group."""
-    names = [shortened(label, 24) for label in labels[:MOST_ROWS]]
+    names = [shortened(label, 28) for label in labels[:MOST_ROWS]]
     blank = Estimate(np.nan, np.nan, np.nan, 0)
     numbers = np.array([[each or blank for each in group[: len(names)]] for group in groups.values()], float)
     scale = scale or fit(numbers[..., 0], (), numbers[..., 1:3], marks)

@@ -36,14 +36,12 @@ def charts(report: Report) -> Iterator[Chart]:
         )
     if len(dimensions := by(report, "horizon/trusted", "dimension")) > 1:
         order = sorted(dimensions, key=lambda name: dimensions[name].value[0])
-        tried = any(dimensions[name].note for name in order[: drawing.MOST_ROWS])
         groups = {MODEL: [dimensions[name].estimate(0) for name in order]}
         last = [max(subjects[MODEL].steps[-1] or 0, 1)] if MODEL in subjects else []
         yield Chart(
             "horizon/by_dimension",
             "Trusted horizon by dimension",
-            "The shortest is on top."
-            + " The rule is the last step tried: those on it may hold for longer." * tried
+            "The shortest is on top. The rule is the last step tried: one that reaches it may hold longer."
             + shown_of(len(order), "dimension", "shortest"),
             drawing.rows(order, groups, "Steps under the tolerance", marks=last, whole=True),
         )

@@ -37,8 +37,10 @@ def charts(report: Report) -> Iterator[Chart]:
                 scale=Scale(lowest - 0.06, 1.04),
             ),
         )
+    # The utility check draws the reward's error too, beside the other heads.
+    elsewhere = ["reward"] if any(verdict.check == "utility" for verdict in report.verdicts) else []
     for name, key, title, ylabel, caption in _CURVES:
-        if subjects := by(report, name, "subject"):
+        if key not in elsewhere and (subjects := by(report, name, "subject")):
             yield Chart(f"prediction/{key}", title, caption, drawing.curves(subjects, ylabel))
     if by(report, "obs/nrmse", "subject"):
         yield from error_by(
