@@ -91,7 +91,7 @@ def _tracing() -> bool:
 
 
 def plain_views(arrays: Sequence[Array]) -> list[np.ndarray] | None:
-    """NumPy views of ordinary tensors on the CPU that want no gradient, or None. A short cut for small calls."""
+    """NumPy views of ordinary CPU tensors that want no gradient, or None. A short cut for small calls."""
     kind = getattr(sys.modules.get("torch"), "Tensor", None)
     for x in arrays:
         if type(x) is not kind or x.requires_grad or not x.is_cpu:

@@ -12,7 +12,7 @@ import numpy as np
 
 from .convert import Array, is_jax, is_tensor, namespace
 
-# NumPy converts a Python number anew for each operation, which in a small call takes longer than the operation.
+# NumPy converts a Python number anew for each operation, which shows in a small call.
 _CONSTANTS = {
     np.dtype(f): functools.cache(functools.partial(np.array, dtype=f)) for f in (np.float32, np.float64)
 }

@@ -24,13 +24,15 @@ def one_of(owner: str, **choices: Any) -> tuple[str, Any]:
 
 def paired(mean: Any, scale: Any, name: str) -> tuple[Array, Array]:
     """A mean and a scale in one library. A bare number takes the precision of the other."""
-    if type(mean) is type(scale) and getattr(mean, "dtype", None) is getattr(scale, "dtype", False):
-        if (
-            mean.dtype.kind == "f"
-            if type(mean) is np.ndarray
-            else is_tensor(mean) and mean.is_floating_point()
-        ):
-            return mean, scale
+    if type(mean) is type(scale) is np.ndarray and mean.dtype.kind == scale.dtype.kind == "f":
+        return mean, scale
+    if (
+        type(mean) is type(scale)
+        and is_tensor(mean)
+        and mean.is_floating_point()
+        and scale.is_floating_point()
+    ):
+        return mean, scale
     first, second = as_array(mean, "mean"), as_array(scale, name)
     if type(first) is np.ndarray and (type(second) is not np.ndarray or type(mean) in (int, float)):
         return like(first, second), second
@@ -53,7 +55,7 @@ def spread(x: Array, shape: tuple[int, ...], name: str) -> Array:
 
 
 def opening(x: Array) -> Array:
-    """The first 65,536 elements or so. A scale of the wrong kind shows in those, and any later one scores NaN."""
+    """The first 65,536 elements or so. A scale of the wrong kind shows in those; a later bad one scores NaN."""
     size = math.prod(x.shape)
     return x if size <= 1 << 16 else x[: max(1, (len(x) << 16) // size)]
 

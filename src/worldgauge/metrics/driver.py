@@ -114,10 +114,8 @@ def _quietly(score: Callable[..., Any], arguments: Sequence[Any]) -> Any:
 
 
 def _records_gradients(arrays: list[Array]) -> bool:
-    return (
-        any([getattr(array, "requires_grad", False) for array in arrays])
-        and sys.modules["torch"].is_grad_enabled()
-    )
+    wanted = any(getattr(array, "requires_grad", False) for array in arrays)
+    return wanted and sys.modules["torch"].is_grad_enabled()
 
 
 def _view(array: Array) -> Array:
