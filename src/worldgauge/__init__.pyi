@@ -1,4 +1,5 @@
 from . import metrics as metrics
+from . import planning as planning
 from . import stats as stats
 from .data.episodes import Episode as Episode
 from .data.episodes import Episodes as Episodes

@@ -19,3 +19,5 @@ class Check:
     talliers: Callable[[Study], Sequence[type[Tallier]]]
     """What it wants from the shared pass over the rollouts."""
     conclude: Callable[[Study, Gathered], Outcome]
+    validate: Callable[[Study], None] = lambda study: None
+    """Raises for a mistake in its settings, before any long work is done."""

@@ -96,7 +96,7 @@ class Gallery(Tallier):
         long = np.flatnonzero(rollouts.length >= self.study.typical_length)
         errors = np.nan_to_num(self._errors[long] / rollouts.length[long], nan=np.inf, posinf=np.inf)
         chosen, weight = _quantiles(errors, np.ones(len(long)))
-        pool = self.kept["examples"] + [
+        self.kept["examples"] += [
             _Candidate(
                 errors[index],
                 weight,
@@ -107,7 +107,12 @@ class Gallery(Tallier):
             )
             for index, row in zip(chosen, long[chosen], strict=True)
         ]
-        self.kept["examples"] = _thinned(pool, CANDIDATES) if len(pool) > 8 * CANDIDATES else pool
+        self.thin(self.kept)
+
+    @staticmethod
+    def thin(kept: dict[str, list[Any]]) -> None:
+        if len(kept["examples"]) > 4 * CANDIDATES:
+            kept["examples"] = _thinned(kept["examples"], CANDIDATES)
 
 
 def _quantiles(errors: np.ndarray, weights: np.ndarray, count: int = CANDIDATES) -> tuple[np.ndarray, float]:

@@ -26,7 +26,21 @@ class Gathered:
 
     sums: Sums
     kept: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
-    """Bounded samples, by name."""
+    """Bounded samples, by name. Each block keeps its own, and they are joined in the blocks' order."""
+
+    @classmethod
+    def empty(cls, study: Study, units: int) -> "Gathered":
+        return cls(Sums(units, study.schedule.horizon))
+
+    def absorb(
+        self, study: Study, number: int, part: "Gathered", talliers: Sequence[type["Tallier"]]
+    ) -> None:
+        """Take in what was gathered from block `number`."""
+        self.sums.absorb(part.sums, study.units.of_episode[study.blocks[number]])
+        for name, items in part.kept.items():
+            self.kept[name] += items
+        for tallier in talliers:
+            tallier.thin(self.kept)
 
     def mean(self, name: str, part: Slice) -> Statistic:
         return self.sums.mean(name, part.units)
@@ -120,31 +134,35 @@ class Tallier:
     def close(self) -> None:
         """Called after the last step."""
 
+    @staticmethod
+    def thin(kept: dict[str, list[Any]]) -> None:
+        """Called after each block, on the samples of all blocks so far, to keep them bounded."""
+
 
 def gather(study: Study, talliers: Sequence[type[Tallier]], label: str = "Rolling out") -> Gathered:
     """Run every rollout of the study past the talliers."""
-    horizon = study.schedule.horizon
-    whole = Gathered(Sums(study.units.count, horizon))
-    done, total = 0, study.rollout_count
-    study.progress(label, done, total)
-    for number, indices in enumerate(study.blocks):
-        part = Gathered(Sums(len(indices), horizon), whole.kept)
-        entropy = (study.options.seed, number)
-        forced = any(tallier.forced for tallier in talliers)
-        for rollouts in study.source(Block(study.episodes, indices), entropy, forced):
-            made = [
-                tallier(study, rollouts, part) for tallier in talliers if tallier.forced == rollouts.forced
-            ]
-            _walk(
-                study,
-                rollouts,
-                made,
-                (*entropy, int(rollouts.episode[0]), int(rollouts.time[0]), rollouts.forced),
-            )
-            done += 0 if rollouts.forced else len(rollouts.time)
-            study.progress(label, done, total)
-        whole.sums.absorb(part.sums, study.units.of_episode[indices])
+    whole = Gathered.empty(study, study.units.count)
+    for number in range(len(study.blocks)):
+        whole.absorb(study, number, gather_block(study, talliers, number, label), talliers)
     return whole
+
+
+def gather_block(study: Study, talliers: Sequence[type[Tallier]], number: int, label: str) -> Gathered:
+    """One block's sums by episode. They depend on nothing but the study and the block's number."""
+    indices = study.blocks[number]
+    part, done = Gathered.empty(study, len(indices)), study.rollouts_before(number)
+    entropy, forced = (study.options.seed, number), any(tallier.forced for tallier in talliers)
+    for rollouts in study.source(Block(study.episodes, indices), entropy, forced):
+        made = [tallier(study, rollouts, part) for tallier in talliers if tallier.forced == rollouts.forced]
+        _walk(
+            study,
+            rollouts,
+            made,
+            (*entropy, int(rollouts.episode[0]), int(rollouts.time[0]), rollouts.forced),
+        )
+        done += 0 if rollouts.forced else len(rollouts.time)
+        study.progress(label, done, study.rollout_count)
+    return part
 
 
 def _walk(study: Study, rollouts: Rollouts, talliers: list[Tallier], entropy: tuple[int, ...]) -> None:

@@ -18,6 +18,7 @@ from worldgauge.rollout.runner import Runner
 from worldgauge.rollout.traits import Traits
 
 BLOCK_BYTES = 64 * 2**20
+ROWS_FOR_A_BLOCK = 500
 BATCH_ELEMENTS = 2**21
 MOST_FITTED_TRANSITIONS = 30_000
 MOST_FITTED_ELEMENTS = 8_000_000
@@ -83,6 +84,14 @@ class Study:
     def rollout_count(self) -> int:
         return int(self.schedule.starts(self.episodes.lengths).sum())
 
+    def rollouts_before(self, block: int) -> int:
+        return int(self._block_rollouts[:block].sum())
+
+    @cached_property
+    def _block_rollouts(self) -> np.ndarray:
+        starts = self.schedule.starts(self.episodes.lengths)
+        return np.array([starts[indices].sum() for indices in self.blocks])
+
     @cached_property
     def typical_length(self) -> int:
         """The steps that at least half of the rollouts run."""
@@ -142,7 +151,10 @@ class Study:
         if self.traits.posterior.latent is not None:
             row_bytes += 4 * int(np.prod(self.traits.posterior.latent.shape[1:]))
         most_episodes = min(self.capacity, max(1, self.schedule.batch // self.schedule.particles))
-        return plan_blocks(self.episodes.lengths, most_episodes, BLOCK_BYTES // row_bytes)
+        # Workers and resuming want many blocks, and a full batch wants few: both grow as the root of the work.
+        work = self.rollout_count * self.schedule.particles / ROWS_FOR_A_BLOCK
+        count = 2 ** int(np.log2(np.clip(min(np.sqrt(work), len(self.episodes) / 2), 1, None)))
+        return plan_blocks(self.episodes.lengths, most_episodes, BLOCK_BYTES // row_bytes, count)
 
     def folds_of(self, episodes: np.ndarray) -> np.ndarray:
         return self.units.folds[self.units.of_episode[episodes]]

@@ -1,4 +1,4 @@
-"""All the checks, and running a choice of them on one study."""
+"""All the checks, and choosing among them. `worldgauge.running.jobs.run_checks` runs them."""
 
 import difflib
 from collections.abc import Sequence
@@ -8,7 +8,6 @@ from worldgauge.checks import (
     actions,
     calibration,
     control,
-    divergence,
     horizon,
     latent,
     prediction,
@@ -16,9 +15,7 @@ from worldgauge.checks import (
     utility,
 )
 from worldgauge.checks.check import Check
-from worldgauge.checks.gathering import gather
 from worldgauge.checks.results import Outcome
-from worldgauge.checks.study import Study
 from worldgauge.errors import WorldgaugeError
 
 CHECKS = {
@@ -33,6 +30,8 @@ MEANINGS = {name: meaning for check in CHECKS.values() for name, meaning in chec
 class Results:
     outcomes: dict[str, Outcome] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
+    failed: list[str] = field(default_factory=list)
+    """The skipped checks that began and raised."""
 
 
 def require_known(kind: str, names: Sequence[str], known: Sequence[str]) -> None:
@@ -53,19 +52,3 @@ def choose(names: str | Sequence[str] | None) -> list[Check]:
             f"checks= is empty. Leave it out to run them all, or name some: {', '.join(CHECKS)}."
         )
     return [check for name, check in CHECKS.items() if name in names]
-
-
-def run_checks(study: Study, checks: Sequence[Check]) -> Results:
-    results = Results(skipped={check.name: lack for check in checks if (lack := check.lacks(study))})
-    runnable = [check for check in checks if check.name not in results.skipped]
-    if not runnable:
-        return results
-    talliers = [tallier for check in runnable for tallier in check.talliers(study)]
-    gathered = gather(study, list(dict.fromkeys([divergence.Divergence, *talliers])))
-    results.outcomes = {check.name: check.conclude(study, gathered) for check in runnable}
-    # A model that returns NaN must never pass for one with no findings, whichever checks were chosen.
-    if "horizon" not in results.outcomes and (finding := divergence.not_finite(study, gathered)):
-        results.outcomes["horizon"] = Outcome(
-            findings=[finding], verdicts=[divergence.DIVERGES.verdict("found")]
-        )
-    return results

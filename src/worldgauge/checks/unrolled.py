@@ -64,10 +64,11 @@ class Unrolled(Tallier):
         width = sum(int(np.prod(head.shape[1:])) for _, head in _utility_heads(study.traits.prior))
         self._shallow = (place < MOST_STARTS) | (last & _has_returns(study))
         self._deep = self._shallow & (place * study.schedule.horizon * max(width, 1) < MOST_DEEP_ELEMENTS)
-        self._start = sum(map(len, self.kept[_STARTS])) + np.cumsum(self._shallow) - 1
+        # Until `Sample` has the starts of all blocks, a start is known by its episode and time.
+        self._start = (self._episode << 32) + rollouts.time
         if self._shallow.any():
             rows = (rollouts.block.first[rollouts.episode] + rollouts.time)[self._shallow]
-            self.kept[_STARTS].append(_features(rollouts.block.obs(rows)))
+            self.kept[_STARTS].append((self._start[self._shallow], _features(rollouts.block.obs(rows))))
         everything, particles = np.arange(len(place)), Particles(study.schedule.particles)
         self._keep(rollouts.initial, 0, everything, particles)
         observed = Prediction(reward=rollouts.posterior.reward, value=rollouts.posterior.value)
@@ -94,7 +95,9 @@ class Sample:
 
     def __init__(self, study: Study, gathered: Gathered) -> None:
         self.study, self.gathered = study, gathered
-        self.starts = np.concatenate(gathered.kept[_STARTS])
+        keys, starts = map(np.concatenate, zip(*gathered.kept[_STARTS], strict=True))
+        order = np.argsort(keys)
+        self._keys, self.starts = keys[order], starts[order]
         lengths = study.episodes.lengths
         self.first = np.cumsum(lengths) - lengths
         """Where each episode begins in the arrays that `recorded` gives."""
@@ -104,7 +107,9 @@ class Sample:
         parts: dict[int, list[Said]] = {}
         for name, depth, part in self.gathered.kept[_SAID]:
             if name == head and len(part.time):
-                parts.setdefault(depth, []).append(part)
+                parts.setdefault(depth, []).append(
+                    replace(part, start=np.searchsorted(self._keys, part.start))
+                )
         return {
             depth: Said(*(np.concatenate([getattr(p, f.name) for p in parts[depth]]) for f in fields(Said)))
             for depth in sorted(parts)

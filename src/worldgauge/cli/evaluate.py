@@ -55,6 +55,7 @@ def evaluate(
         float, typer.Option(help="The KL's floor in the reported objective, in nats.")
     ] = 1.0,
     data_range: Annotated[float | None, _option("The span of float frames, for PSNR and SSIM.", "X")] = None,
+    workers: Annotated[int, typer.Option(help="The processes that share the work.")] = 1,
     name: Annotated[str | None, _option("What the report calls the model.", "TEXT")] = None,
     seed: targets.Seed = 0,
     format: reading.Format = None,
@@ -99,6 +100,7 @@ def evaluate(
             free_bits=free_bits,
             data_range=data_range,
             seed=seed,
+            workers=workers,
             name=name,
             out=out,
         )

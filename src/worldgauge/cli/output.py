@@ -82,6 +82,8 @@ def finish(report: "Report", out: Path | None, as_json: bool, gates: list[str]) 
     else:
         print_report(report)
         print(f"Full report: {(out or report.save(new_folder(report.name))) / 'report.html'}")
+    if report.run["failed"]:
+        raise typer.Exit(BAD_INPUT)
     statuses = {verdict.code: verdict.status for verdict in report.verdicts}
     if failed := [
         code for code, status in statuses.items() if status == "found" and {code, "any"} & set(gates)

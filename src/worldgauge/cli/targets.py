@@ -80,6 +80,8 @@ def _module(place: str) -> ModuleType:
         assert spec is not None and spec.loader is not None  # noqa: PT018
         sys.modules[name] = module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
+        # Workers get its objects as they are now, instead of running the file again.
+        importlib.import_module("cloudpickle").register_pickle_by_value(module)
     except Exception as error:
         raise ModelError(f"Importing {place} raised {type(error).__name__}: {error}") from error
     return module

@@ -7,16 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from worldgauge.data.episodes import Episode, Episodes
-from worldgauge.errors import DataError, ModelError
+from worldgauge.data.episodes import Episodes
+from worldgauge.errors import ModelError
 from worldgauge.evaluation.arguments import whole_number
 from worldgauge.evaluation.inputs import ModelSteps, select_episodes
-from worldgauge.rollout import states
-from worldgauge.rollout.blocks import Block
 from worldgauge.rollout.conformance import WINDOWS, Watched, find_problems
 from worldgauge.rollout.frame_skip import skip_frames
 from worldgauge.rollout.runner import Runner, check_methods
-from worldgauge.rollout.traits import TRIAL_STEPS, find_traits
+from worldgauge.rollout.traits import TRIAL_STEPS, find_traits, random_windows
 
 PLAYED_EPISODES = 3
 
@@ -57,8 +55,8 @@ def check_model(
     episodes = select_episodes(
         env, data, count=None if data is not None else PLAYED_EPISODES, seed=seed, shortest=steps.skip
     ).episodes
-    windows = _windows(skip_frames(episodes, steps.skip), steps.context, np.random.default_rng(seed))
-    block, runner = Block(windows, np.arange(WINDOWS)), Runner(Watched(model))
+    stepped, runner = skip_frames(episodes, steps.skip), Runner(Watched(model))
+    block = random_windows(stepped, WINDOWS, steps.context, TRIAL_STEPS, np.random.default_rng(seed))
     with runner.running():
         problems = list(find_problems(runner, block, steps.context, steps.horizon))
         traits = find_traits(runner, block, steps.context, steps.horizon)
@@ -67,17 +65,3 @@ def check_model(
         raise ModelError(f"The model has {count}." + "".join(f"\n- {problem}" for problem in problems))
     observe, imagine = (tuple(name for name, _ in p.heads()) for p in (traits.posterior, traits.prior))
     return ModelSummary(observe, imagine, traits.stochastic)
-
-
-def _windows(episodes: Episodes, context: int, rng: np.random.Generator) -> list[Episode]:
-    """Short stretches from all over the data, so that the rows of a batch differ even where all starts are alike."""
-    lengths = episodes.lengths
-    length = min(context + TRIAL_STEPS, int(lengths.max()))
-    if length < context:
-        raise DataError(f"context={context} needs an episode of as many steps, and the longest has {length}.")
-    windows = []
-    for index in rng.choice(np.flatnonzero(lengths >= length), WINDOWS):
-        episode, start = episodes[int(index)], rng.integers(lengths[index] - length + 1)
-        obs = states.select(episode.obs, start + np.arange(length + 1))
-        windows.append(Episode(obs, episode.action[start : start + length]))
-    return windows

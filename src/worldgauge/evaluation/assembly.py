@@ -57,6 +57,11 @@ def assemble(
         meanings=meanings,
         settings=settings | {check: o.settings for check, o in results.outcomes.items() if o.settings},
         data=data,
-        run={"created": datetime.now(UTC).isoformat(timespec="seconds"), "versions": versions, **seconds},
+        run={
+            "created": datetime.now(UTC).isoformat(timespec="seconds"),
+            "versions": versions,
+            "failed": results.failed,
+            **seconds,
+        },
         exhibits={key: exhibit for outcome in outcomes for key, exhibit in outcome.exhibits.items()},
     )

@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,13 @@ from worldgauge.evaluation.schedule import live_study
 from worldgauge.models.recalibrated import Recalibrated
 from worldgauge.report.progress import progress_bars
 from worldgauge.report.report import Report
-from worldgauge.report.storage import require_free
 from worldgauge.rollout.runner import Runner
+from worldgauge.running.identity import identify
+from worldgauge.running.jobs import run_checks
+from worldgauge.running.journal import open_journal
+from worldgauge.running.workers import open_pool
+
+MOST_WORKERS = 1024
 
 
 def evaluate(
@@ -44,6 +50,7 @@ def evaluate(
     data_range: float | None = None,
     batch: int | None = None,
     seed: int = 0,
+    workers: int = 1,
     name: str | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
@@ -71,8 +78,10 @@ def evaluate(
         data_range: the span of float frames, for PSNR and SSIM.
         batch: the most rows in one call of the model. By default it follows from the size of a row.
         seed: decides the episodes, the model's draws and everything else that is random.
+        workers: the processes that share the work. The numbers are the same with any count.
         name: what the report calls the model.
-        out: a folder to save the report in. It must not hold another run.
+        out: a folder to save the report in. It must not hold another run. If this one is interrupted, the same
+            call carries on from where it was.
         progress: whether to show progress bars. By default, only in a terminal.
     """
     started = time.perf_counter()
@@ -90,14 +99,15 @@ def evaluate(
     skip = steps.skip
     particles = None if particles is None else whole_number("particles", particles, most=MOST_PARTICLES)
     batch = None if batch is None else whole_number("batch", batch)
-    if out is not None:
-        require_free(Path(out))
-
+    workers = whole_number("workers", workers, most=MOST_WORKERS)
     seen = [] if train is None else [as_episodes("train", train)]
     seen += [model.fitted_on] if isinstance(model, Recalibrated) else []
     env_name = None if env is None else _env_name(env)
 
-    with progress_bars(progress) as advance, runner.running():
+    with ExitStack() as stack:
+        journal = None if out is None else stack.enter_context(open_journal(Path(out)))
+        advance = stack.enter_context(progress_bars(progress))
+        stack.enter_context(runner.running())
         selection = select_episodes(
             env,
             data,
@@ -112,16 +122,28 @@ def evaluate(
         study = live_study(
             runner, selection, steps, options, particles=particles, batch=batch, world=world, progress=advance
         )
-        results = suite.run_checks(study, chosen)
+        for check in chosen:
+            check.validate(study)
+        settings = {"checks": [check.name for check in chosen], "env": env_name, **settings_of(study)}
+        described = {
+            **describe(selection.episodes),
+            "rollouts": study.rollout_count,
+            "leaked": selection.leaked,
+        }
+        if journal:
+            journal.begin(identify(study, settings, described["hash"]))
+        with open_pool(study, workers) as pool:
+            results = run_checks(study, chosen, pool, journal)
         if isinstance(model, Recalibrated) and "calibration" in results.outcomes:
             add_calibration_before(results.outcomes["calibration"], study, model)
-
-    settings = {"checks": [check.name for check in chosen], "env": env_name, **settings_of(study)}
-    seconds = {"seconds": time.perf_counter() - started, "model_seconds": runner.seconds}
-    described = {**describe(selection.episodes), "rollouts": study.rollout_count, "leaked": selection.leaked}
-    report = assemble(_name(model) if name is None else str(name), results, settings, described, seconds)
-    if out is not None:
-        report.save(Path(out))
+        timing = {
+            "seconds": time.perf_counter() - started,
+            "model_seconds": runner.seconds,
+            "workers": workers,
+        }
+        report = assemble(_name(model) if name is None else str(name), results, settings, described, timing)
+        if journal:
+            journal.finish(report)
     return report
 
 

@@ -7,14 +7,13 @@ import numpy as np
 
 from worldgauge.checks.study import Options, Study, World, no_progress
 from worldgauge.data.episodes import Episodes, fields_of
-from worldgauge.errors import DataError
 from worldgauge.evaluation.inputs import ModelSteps, Selection
 from worldgauge.report.progress import Progress
 from worldgauge.rollout.blocks import Block
 from worldgauge.rollout.engine import Schedule, roll_out
 from worldgauge.rollout.frame_skip import skip_frames
 from worldgauge.rollout.runner import Runner
-from worldgauge.rollout.traits import Traits, find_traits
+from worldgauge.rollout.traits import Traits, find_traits, require_context
 
 PARTICLES = 20
 """With 19 or more, the ranks of the draws resolve the tails of a 90% interval."""
@@ -52,11 +51,7 @@ def _plan(
     runner: Runner, episodes: Episodes, steps: ModelSteps, particles: int | None, batch: int | None
 ) -> tuple[Schedule, Traits]:
     lengths, horizon, context = episodes.lengths, steps.horizon, steps.context
-    if lengths.max() < context:
-        raise DataError(
-            f"context={context} needs an episode of at least {context} steps, and the longest has {lengths.max()}. "
-            "Lower the context, or give longer episodes."
-        )
+    require_context(lengths, context)
     longest = np.argsort(-lengths, kind="stable")[: min(TRIAL_EPISODES, batch or TRIAL_EPISODES)]
     trial = Block(episodes, longest[lengths[longest] >= context])
     traits = find_traits(runner, trial, context, horizon if runner.takes_clips else min(horizon, 8))

@@ -16,6 +16,8 @@ from worldgauge.stats.estimate import Estimate
 
 FORMAT = 1
 JSON, PAGE, TABLE = "report.json", "report.html", "measures.csv"
+UNFINISHED = "unfinished"
+"""The folder in which a run keeps its work until its report is saved."""
 _TEXT_IN_EXHIBITS = ("dimensions", "label", "labels")
 """The keys under which an exhibit may hold users' text, which is never read as a number."""
 
@@ -41,7 +43,7 @@ def _plain(value: Any) -> Any:
 
 def require_free(folder: Path) -> None:
     """Refuse, before the work is done, a folder that cannot take a new report."""
-    if taken := [name for name in (JSON, PAGE, TABLE) if (folder / name).exists()]:
+    if taken := [name for name in (JSON, PAGE, TABLE, UNFINISHED) if (folder / name).exists()]:
         raise WorldgaugeError(
             f"{folder} already holds a run ({taken[0]}). Choose another folder, or remove that one."
         )
@@ -56,21 +58,20 @@ def require_free(folder: Path) -> None:
 def save_report(report: Report, folder: Path) -> Path:
     require_free(folder)
     folder.mkdir(parents=True, exist_ok=True)
-    # The JSON goes first: it alone holds everything, and creating it claims the folder.
-    for name, render in (
-        (JSON, report.to_json),
-        (TABLE, lambda: to_csv(report.series)),
-        (PAGE, report.to_html),
-    ):
-        content = render().encode(errors="backslashreplace")
-        try:
-            with atomic_write(folder / name, overwrite=False) as file:
-                file.write(content)
-        except FileExistsError:
-            raise WorldgaugeError(
-                f"Another run has just saved itself in {folder}. Choose another folder."
-            ) from None
+    try:
+        write_report(report, folder, overwrite=False)
+    except FileExistsError:
+        raise WorldgaugeError(
+            f"Another run has just saved itself in {folder}. Choose another folder."
+        ) from None
     return folder
+
+
+def write_report(report: Report, folder: Path, overwrite: bool = True) -> None:
+    """The JSON goes last, so a folder that has it is complete."""
+    for name, text in {TABLE: to_csv(report.series), PAGE: report.to_html(), JSON: report.to_json()}.items():
+        with atomic_write(folder / name, overwrite) as file:
+            file.write(text.encode(errors="backslashreplace"))
 
 
 def load_report(path: str | os.PathLike[str]) -> Report:

@@ -45,13 +45,17 @@ class Block:
         return np.concatenate([part for array in arrays for part in (array, array[-1:])])
 
 
-def plan_blocks(lengths: np.ndarray, most_episodes: int, most_steps: int) -> list[np.ndarray]:
-    """Group episodes of similar length, longest first, so that a block's filtering pass stays a full batch."""
+def plan_blocks(lengths: np.ndarray, most_episodes: int, most_steps: int, count: int = 1) -> list[np.ndarray]:
+    """`count` blocks of about equal work, each cut further where it would pass a limit.
+
+    Episodes of similar length stand together, longest first, so that a filtering pass stays a full batch.
+    """
     order = np.argsort(-lengths, kind="stable")
-    blocks, start = [], 0
-    while start < len(order):
-        steps = np.cumsum(lengths[order[start : start + most_episodes]] + 1)
-        count = max(1, int(np.searchsorted(steps, most_steps, side="right")))
-        blocks.append(order[start : start + count])
-        start += count
+    middles = np.cumsum(lengths[order]) - lengths[order] / 2
+    blocks = []
+    for rest in np.split(order, np.searchsorted(middles, lengths.sum() * np.arange(1, count) / count)):
+        while len(rest):
+            steps = np.cumsum(lengths[rest[:most_episodes]] + 1)
+            block, rest = np.split(rest, [max(1, np.searchsorted(steps, most_steps, side="right"))])
+            blocks.append(block)
     return blocks

@@ -112,7 +112,7 @@ def _value_problems(trial: Trial, block: Block) -> Iterator[str]:
 
 def _row_problems(first: Trial, trial: Any, random: bool) -> Iterator[str]:
     for parity in (0, 1):
-        kept = _ROWS % 2 == parity
+        kept = parity == _ROWS % 2
         other = trial(np.where(kept, _ROWS, _ROWS + len(_ROWS)))
         ours, theirs = (
             {place: array[kept] for place, array in run.arrays().items()} for run in (first, other)

@@ -33,6 +33,13 @@ def input_converter(model: Any) -> Callable[[np.ndarray], Any]:
     return convert
 
 
+def modules(model: Any) -> list[Any]:
+    """The modules that a model is or holds: an adapter that is no module itself usually has one as an attribute."""
+    torch = sys.modules.get("torch")
+    held = (part for layer in _layers(model) for part in (layer, *getattr(layer, "__dict__", {}).values()))
+    return [part for part in held if torch and isinstance(part, torch.nn.Module)]
+
+
 @contextmanager
 def borrowed(model: Any) -> Iterator[None]:
     """Run in eval mode without gradients, then leave the modules and the generators as they were found."""
@@ -40,9 +47,7 @@ def borrowed(model: Any) -> Iterator[None]:
     if torch is None:
         yield
         return
-    # An adapter that is not a module itself usually holds one.
-    held = (part for layer in _layers(model) for part in (layer, *getattr(layer, "__dict__", {}).values()))
-    roots = [part for part in held if isinstance(part, torch.nn.Module)]
+    roots = modules(model)
     modes = [(module, module.training) for root in roots for module in root.modules()]
     distribution = torch.distributions.Distribution
     validated = distribution._validate_args

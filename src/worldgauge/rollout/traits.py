@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from worldgauge.data.episodes import fields_of
+from worldgauge.data.episodes import Episode, Episodes, fields_of
+from worldgauge.errors import DataError
 from worldgauge.models import heads
 from worldgauge.models.protocol import Prediction, State
 from worldgauge.rollout import states, torch_support
@@ -88,8 +89,36 @@ def filter_to(
     return state, posteriors
 
 
+def random_windows(
+    episodes: Episodes, count: int, context: int, steps: int, rng: np.random.Generator
+) -> Block:
+    """Short stretches from all over the data, so that the rows of a batch differ even where all starts are alike."""
+    lengths = episodes.lengths
+    require_context(lengths, context)
+    length, windows = min(context + steps, int(lengths.max())), []
+    for index in rng.choice(np.flatnonzero(lengths >= length), count).tolist():
+        episode, start = episodes[index], rng.integers(lengths[index] - length + 1)
+        obs = states.select(episode.obs, start + np.arange(length + 1))
+        windows.append(Episode(obs, episode.action[start : start + length]))
+    return Block(windows, np.arange(count))
+
+
+def require_context(lengths: np.ndarray, context: int) -> None:
+    if lengths.max() < context:
+        raise DataError(
+            f"context={context} needs an episode of at least {context} steps, and the longest has {lengths.max()}. "
+            "Lower the context, or give longer episodes."
+        )
+
+
 def run_trial(
-    runner: Runner, block: Block, episodes: np.ndarray, context: int, horizon: int, seed: int
+    runner: Runner,
+    block: Block,
+    episodes: np.ndarray,
+    context: int,
+    horizon: int,
+    seed: int,
+    steps: int = TRIAL_STEPS,
 ) -> Trial:
     """Filter `context` observations, imagine a few steps from there, and observe one more."""
     rng = runner.seeded(seed)
@@ -100,7 +129,7 @@ def run_trial(
     last = block.first[episodes] + block.lengths[episodes]
     actions = block.action[np.minimum(start[:, None] + np.arange(horizon), last[:, None])]
     branch = runner.select(state, np.arange(len(episodes)))
-    priors = list(islice(runner.unroll(branch, actions, rng), TRIAL_STEPS))
+    priors = list(islice(runner.unroll(branch, actions, rng), steps))
     state, posterior = runner.observe(state, block.action[start], block.obs(start + 1), rng)
     left = _generator_states(rng)
     return Trial([*posteriors, posterior], priors, states.size_in_bytes(state), left != untouched, left)

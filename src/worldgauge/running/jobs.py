@@ -1,0 +1,85 @@
+"""A study's work as a list of jobs: each block of the shared pass, then each check's conclusion."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import partial
+
+from worldgauge.checks import divergence
+from worldgauge.checks.check import Check
+from worldgauge.checks.gathering import Gathered, Tallier, gather_block
+from worldgauge.checks.results import Outcome
+from worldgauge.checks.study import Study
+from worldgauge.checks.suite import CHECKS, Results
+from worldgauge.errors import ModelError, WorldgaugeError
+from worldgauge.running.journal import Journal
+from worldgauge.running.workers import Pool
+from worldgauge.stats.sums import Sums
+
+ROLLING = "Rolling out"
+
+
+def run_checks(
+    study: Study, checks: Sequence[Check], pool: Pool | None = None, journal: Journal | None = None
+) -> Results:
+    pool, journal = pool or Pool(study), journal or Journal()
+    results = Results(skipped={check.name: lack for check in checks if (lack := check.lacks(study))})
+    runnable = [check for check in checks if check.name not in results.skipped]
+    if not runnable:
+        return results
+    talliers = [tallier for check in runnable for tallier in check.talliers(study)]
+    gathered = _shared_pass(study, list(dict.fromkeys([divergence.Divergence, *talliers])), pool, journal)
+
+    done = {check.name: journal.recall(check.name) for check in runnable}
+    left = [name for name, outcome in done.items() if outcome is None]
+    # Where there is nothing else to save, the error itself says more than an empty report.
+    jobs = (partial(_conclude, name, gathered, len(runnable) > 1) for name in left)
+    for name, outcome in zip(left, pool.results(jobs), strict=True):
+        done[name] = outcome
+        if isinstance(outcome, Outcome):
+            journal.note(name, outcome)
+    for name, outcome in done.items():
+        if isinstance(outcome, Outcome):
+            results.outcomes[name] = outcome
+        else:
+            results.skipped[name] = f"It failed. {outcome}"
+            results.failed.append(name)
+            warnings.warn(
+                f"The {name} check failed, and the report is without it. {outcome}", RuntimeWarning, 3
+            )
+
+    # A model that returns NaN must never pass for one with no findings, whichever checks were chosen.
+    if "horizon" not in results.outcomes and (finding := divergence.not_finite(study, gathered)):
+        results.outcomes["horizon"] = Outcome(
+            findings=[finding], verdicts=[divergence.DIVERGES.verdict("found")]
+        )
+    return results
+
+
+def _shared_pass(study: Study, talliers: list[type[Tallier]], pool: Pool, journal: Journal) -> Gathered:
+    """Blocks are taken in in their own order, so the sums are the same however they were computed."""
+    whole, finished = Gathered.empty(study, study.units.count), 0
+    if earlier := journal.recall("blocks"):
+        finished, tallies, kept = earlier
+        whole = Gathered(Sums(study.units.count, study.schedule.horizon), defaultdict(list, kept))
+        whole.sums.tallies = tallies
+    jobs = (
+        partial(gather_block, talliers=talliers, number=n, label=ROLLING)
+        for n in range(finished, len(study.blocks))
+    )
+    study.progress(ROLLING, study.rollouts_before(finished), study.rollout_count)
+    for number, part in enumerate(pool.results(jobs), finished):
+        whole.absorb(study, number, part, talliers)
+        journal.note("blocks", (number + 1, whole.sums.tallies, whole.kept))
+        study.progress(ROLLING, study.rollouts_before(number + 1), study.rollout_count)
+    return whole
+
+
+def _conclude(name: str, gathered: Gathered, spare_others: bool, study: Study) -> Outcome | str:
+    """The check's outcome, or why it failed. A mistake in the settings is raised, to be mended."""
+    try:
+        return CHECKS[name].conclude(study, gathered)
+    except Exception as error:
+        if not spare_others or (isinstance(error, WorldgaugeError) and not isinstance(error, ModelError)):
+            raise
+        return str(error) if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
