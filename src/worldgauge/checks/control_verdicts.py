@@ -66,8 +66,9 @@ def judge_control(outcome: Outcome, study: Study, returns: Returns, excuse: str)
         )
 
     bar = returns.random + KEPT_SHARE * (returns.simulator - returns.random)
-    conditions = [over_episodes(bar - returns.model), over_episodes(bar - returns.headline)]
-    claim = Claim(study.units.slices[0], conditions, describe)
+    shortfalls = [bar - returns.model, bar - returns.headline]
+    capped = [Student(**vars(over_episodes(np.minimum(each, gain.value.item())))) for each in shortfalls]
+    claim = Claim(study.units.slices[0], list(map(over_episodes, shortfalls)), describe, capped=capped)
     _judge(outcome, POOR_CONTROL, claim, excuse, returns.finite)
 
 
