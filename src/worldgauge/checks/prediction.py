@@ -145,7 +145,7 @@ def _record(record: Recorder, gathered: Gathered) -> None:
             record.add("obs/nll", each, dimensions=study.layout.names, note=note)
     if study.scale.live.any() and "squared/mean" in gathered.sums:
         best = _best_unfitted(study, gathered, part)
-        for subject in {MODEL, "linear"}.intersection(errors.subjects(gathered)):
+        for subject in (name for name in errors.subjects(gathered) if name not in UNFITTED):
             record.add(
                 "obs/skill",
                 (1 - errors.normalised(study, gathered, part, subject) / best).intervals(highest=1),

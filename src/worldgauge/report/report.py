@@ -120,6 +120,12 @@ class Report:
 
         return render_page(self)
 
+    def figures(self) -> dict[str, Any]:
+        """The page's charts as matplotlib figures, by name."""
+        from worldgauge.report.figures import figures
+
+        return figures(self)
+
     def __repr__(self) -> str:
         from worldgauge.report.terminal import as_text
 
