@@ -215,6 +215,12 @@ def test_rewards_that_are_all_zero_give_no_scale():
     )
 
 
+def test_a_reward_that_nothing_predicts_is_not_cleared():
+    rng, episodes = np.random.default_rng(0), wg.collect(Coin, 100)
+    noise = episodes.with_episodes(replace(e, reward=rng.normal(size=20)) for e in episodes)
+    assert status(evaluate(CoinModel(reward=lambda r, depth: 0 * r), data=noise), "reward") == "withheld"
+
+
 def test_each_task_is_judged_on_its_own_scale():
     small, large = wg.collect(Coin, 10, task="small"), wg.collect(Coin, 10, seed=1, task="large")
     large = large.with_episodes(replace(e, obs=e.obs + 50, reward=100 * e.reward) for e in large)

@@ -4,7 +4,14 @@ from functools import partial
 
 import numpy as np
 
-from worldgauge.checks.correction import SPREAD_MARGIN, Fault, HeadTest, Pairs, judge_heads
+from worldgauge.checks.correction import (
+    SPREAD_MARGIN,
+    Fault,
+    HeadTest,
+    Pairs,
+    judge_heads,
+    withhold_unless_found,
+)
 from worldgauge.checks.judging import Code, evidence
 from worldgauge.checks.recording import recorders
 from worldgauge.checks.results import Evidence, Finding, Meaning, Outcome
@@ -57,7 +64,14 @@ def conclude(outcome: Outcome, sample: Sample) -> None:
         reason = "Every recorded reward is zero, which leaves no scale to judge an error on."
         outcome.verdicts.append(WRONG_REWARD.verdict("withheld", reason))
         return
-    judge_heads(outcome, WRONG_REWARD, [test])
+    cleared = judge_heads(outcome, WRONG_REWARD, [test]) == "clear"
+    truth = imagined[1].truth
+    if cleared and test.errors(imagined[1]).mean() > max((1 - SPREAD_MARGIN) * truth.var(), _margin(truth)):
+        reason = (
+            "It does no better than guessing the mean reward, but neither does a fitted corrector, so the "
+            "reward may be noise."
+        )
+        withhold_unless_found(outcome, reason)
 
 
 def _margin(truth: np.ndarray) -> float:
