@@ -138,8 +138,11 @@ class Effects:
             outcome.verdicts.append(WRONG_EFFECT.verdict("withheld", ONE_PARTICLE))
         else:
             claims = [claim for group in groups for claim in group.erring()]
-            judged = [step for index, step in enumerate(self.steps) if any(g.sound[index, 0] for g in groups)]
-            limits = f"It is judged up to step {judged[-1]}." if judged else "No branch ran for a whole step."
+            judged = int(groups[0].sound.sum()) if groups else 0
+            limits = "" if judged else "No branch ran for a whole step."
+            if 0 < judged < min(JUDGED_STEPS, len(self.steps)):
+                last = self.steps[judged - 1]
+                limits = f"Steps after {last} are not judged: noise can make an exact model look wrong there."
             judge(outcome, WRONG_EFFECT, claims, limits)
 
 

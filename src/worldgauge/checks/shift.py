@@ -34,7 +34,6 @@ COVERAGE_FALL = 0.1
 FEWEST_COVERED = 0.2
 """Intervals that hold less often than this on familiar steps have too little left to lose."""
 KEPT = np.linspace(0.05, 1, 20)
-LIMITS = "It is judged at the first step, under the shifts that its inputs show."
 NOT_VISIBLE = (
     "No shift was run that a model could see in its inputs, and only there is a confident error its fault. "
     "Give env=, or declare a shift with visible=True."
@@ -148,7 +147,7 @@ def _judge(outcome: Outcome, study: Study, space: Space, familiar: Scores, tried
         outcome.verdicts.append(FAILS_SILENTLY.verdict("withheld", ONE_PARTICLE))
     else:
         claims = [_claim(study, space, familiar, each) for each in visible if familiar.coverage is not None]
-        status = judge(outcome, FAILS_SILENTLY, claims, LIMITS)
+        status = judge(outcome, FAILS_SILENTLY, claims)
         if status != "found" and (verdict := _without_coverage(familiar, visible, status)):
             outcome.verdicts[-1] = verdict
     worse = [each for each in tried if _Rise(familiar, each.scores).shown[0, 0]]
@@ -198,7 +197,7 @@ def _without_coverage(familiar: Scores, visible: list[_Tried], status: Status) -
     if status == "undecided":
         return None
     if all((rise.excluded | _checkable(familiar)).all() for rise in rises):
-        return FAILS_SILENTLY.verdict("clear", LIMITS)
+        return FAILS_SILENTLY.verdict("clear")
     lack = (
         "it gives no intervals" if familiar.coverage is None else "its intervals fail on familiar steps too"
     )
