@@ -122,3 +122,12 @@ def test_a_diverged_or_constant_covariance_is_kept(asarray):
     dist = wg.MultivariateNormal(asarray(ROWS), cov=asarray(cov))
     assert np.isfinite(metrics.nll(dist, ROWS).tolist()).tolist() == [True, False, False, False]
     assert dist.variance[3].tolist() == [4, 0]
+
+
+def test_many_covariances_are_factored_in_blocks():
+    cov = np.arange(1, 80_001).reshape(2, -1, 1, 1) * np.array([[2.0, 1], [1, 2]])
+    mean = np.zeros(cov.shape[:-1])
+    np.testing.assert_allclose(wg.MultivariateNormal(mean, cov=cov).scale_tril, np.linalg.cholesky(cov))
+    cov[1, 39_000] *= -1
+    with pytest.raises(wg.WorldgaugeError, match=r"index \(1, 39000\)"):
+        wg.MultivariateNormal(mean, cov=cov)

@@ -86,3 +86,8 @@ def test_ece():
 def test_brier(path):
     path.check(metrics.brier(wg.Bernoulli(probs=path([0.25, 1])), [1, 1]), [0.5625, 0])
     path.check(metrics.brier(wg.Categorical(probs=path([[0.5, 0.25, 0.25]])), [1]), [0.875])
+
+
+def test_data_from_the_default_seed_is_not_mistaken_for_miscalibration():
+    outcomes = np.random.default_rng(0).random(5000) < 0.5
+    assert is_uniform(metrics.pit(wg.Bernoulli(probs=np.full(5000, 0.5)), outcomes))

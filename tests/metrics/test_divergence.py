@@ -61,7 +61,7 @@ def test_full_gaussians_and_mixed_pairs(path):
 
 @pytest.mark.parametrize(
     ("scale", "q_offset", "p_offset"),
-    [(1, 0, 0), (0.01, 0, 0), (25, 0, 0), (1, 80, -40), (1, 900, 900), (1, -95, -95), (1, 7, 0)],
+    [(1, 0, 0), (0.01, 0, 0), (25, 0, 0), (1, 80, -40), (1, 900, 900), (1, -95, -95), (1, 14, 0)],
 )
 def test_grouped_categoricals_at_any_level_of_the_logits(path, scale, q_offset, p_offset):
     normal = noise(3)

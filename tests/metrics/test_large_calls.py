@@ -100,6 +100,12 @@ def test_memory_with_uint8_frames_and_half_precision():
     assert spare_megabytes(metrics.dynamics_scores, dist, dist, dist.mean) < 32
 
 
+def test_memory_when_all_is_one_sample():
+    draws = np.zeros((8, 2_000_000), np.float32)
+    assert spare_megabytes(metrics.crps, wg.Samples(draws), draws[0] + 1) < 32
+    assert metrics.crps(wg.Samples(draws), draws[0] + 1) == pytest.approx(1)
+
+
 def run_python(code, **environment):
     subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | environment)
 

@@ -83,9 +83,9 @@ def test_joint_and_per_dimension_mixtures(path, event_dims):
     path.check(metrics.nll(dist.over(1), path(target)), expected.reshape(20, -1).sum(-1))
 
 
-@pytest.mark.parametrize("classes", [4, 40])
-def test_categorical_takes_indices_one_hot_and_soft_targets(path, classes):
-    logits = noise(4)(20, 2, classes, scale=40) + 64
+@pytest.mark.parametrize(("classes", "scale", "offset"), [(3, 1, 0), (3, 3, 12), (3, 1, -100), (40, 40, 64)])
+def test_categorical_takes_indices_one_hot_and_soft_targets(path, classes, scale, offset):
+    logits = noise(4)(20, 2, classes, scale=scale) + offset
     logits = logits.astype(np.float32).astype(np.float64)
     indices, log_probs = np.arange(40).reshape(20, 2) % classes, special.log_softmax(logits, -1)
     expected = -np.take_along_axis(log_probs, indices[..., None], -1).sum((1, 2))

@@ -35,6 +35,15 @@ def test_returns_on_packed_episodes(path):
         path.check(returns, np.tensordot(weights, by_n, 1))
 
 
+def test_a_nan_does_not_leak_into_the_episode_before():
+    ending = {"discount": 1, "terminated": [0, 1, 0, 0]}
+    for returns in (
+        metrics.lambda_returns([1, 1, 1, np.nan], np.zeros(4), lambda_=1, **ending),
+        metrics.n_step_returns([1, 1, 1, np.nan], np.zeros(4), n=4, **ending),
+    ):
+        np.testing.assert_equal(returns, [2, 1, np.nan, np.nan])
+
+
 def test_a_time_limit_is_not_an_ending():
     def returns(**ending):
         return metrics.lambda_returns([1, 1], [5, 10], discount=1, lambda_=1, **ending).tolist()

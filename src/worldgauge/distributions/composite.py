@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..arrays import Array, like, namespace, quietly, together, widen
+from ..arrays import Array, like, namespace, quietly, together
 from ..arrays.reductions import log_sum_exp
 from ..errors import WorldgaugeError
 from .arguments import spread
@@ -100,7 +100,7 @@ class Mixture(Distribution):
     @quietly
     def split_variance(self) -> tuple[Array, Array]:
         """The mean of the components' variances, and the variance of their means."""
-        means = [widen(component.mean) for component in self.components]
+        _, *means = together(self.choice.values[..., 0], *(each.mean for each in self.components))
         centre = self.average(means)
         within = self.average([component.variance for component in self.components])
         return within, self.average([(mean - centre) ** 2 for mean in means])

@@ -13,6 +13,8 @@ from .arguments import check_range, first_index, one_of, paired, spread
 from .base import Distribution
 from .continuous import Normal
 
+_BLOCK = 1 << 18
+
 
 class MultivariateNormal(Distribution):
     """A Gaussian over the last axis of `mean`, with `cov` or its Cholesky factor `scale_tril`, [..., D, D].
@@ -81,6 +83,26 @@ def _check_lower(factor: np.ndarray) -> None:
 
 @quietly
 def _cholesky(cov: Array) -> Array:
+    if type(cov) is np.ndarray and cov.size > _BLOCK:  # In blocks, since the checks make several copies.
+        matrices = cov.reshape(-1, *cov.shape[-2:])
+        results = np.empty_like(matrices), np.empty(len(matrices), bool), np.empty(len(matrices), bool)
+        step = max(1, _BLOCK // matrices[0].size)
+        for rows in (slice(start, start + step) for start in range(0, len(matrices), step)):
+            results[0][rows], results[1][rows], results[2][rows] = _checked_factors(matrices[rows])
+        factor, skewed, failed = (each.reshape(cov.shape[:-2] + each.shape[1:]) for each in results)
+    else:
+        factor, skewed, failed = _checked_factors(cov)
+    for problem, bad in (("symmetric", skewed), ("positive definite", failed)):
+        if on_host(bad) and bad.any():
+            raise WorldgaugeError(
+                f"`cov` is not {problem} at index {first_index(to_numpy(bad))}. "
+                "Build it as L @ L.T and pass L as scale_tril=, or add a little to its diagonal."
+            )
+    return factor
+
+
+def _checked_factors(cov: Array) -> tuple[Array, Array, Array]:
+    """The Cholesky factors, NaN where there is none; which matrices are skewed; and which are not definite."""
     xp = namespace(cov)
     identity = like(np.eye(cov.shape[-1]), cov)
     # Diverged matrices and constant dimensions are stood in for while the rest is factored.
@@ -94,13 +116,8 @@ def _cholesky(cov: Array) -> Array:
         axis=(-2, -1),
     )
     factor, failed = _factored(usable)
-    for problem, bad in (("symmetric", skewed), ("positive definite", failed)):
-        if on_host(bad) and bad.any():
-            raise WorldgaugeError(
-                f"`cov` is not {problem} at index {first_index(to_numpy(bad))}. "
-                "Build it as L @ L.T and pass L as scale_tril=, or add a little to its diagonal."
-            )
-    return xp.where(finite & ~(skewed | failed)[..., None, None], factor - constant, math.nan)
+    sound = finite & ~(skewed | failed)[..., None, None]
+    return xp.where(sound, factor - constant, math.nan), skewed, failed
 
 
 def _factored(cov: Array) -> tuple[Array, Array]:

@@ -122,6 +122,7 @@ class _Sums:
         axes = (0, *range(2, values.ndim))
         self.counts = _padded_sum(self.counts, counted.sum(axes))
         rows = max(1, _ROWS_AT_ONCE // max(1, math.prod(values.shape[1:])))
+        digits: dict[int, np.ndarray] = {}
         for start in range(0, len(values), rows):
             rest = np.where(counted[start : start + rows], values[start : start + rows], 0).astype(np.float64)
             finite = np.isfinite(rest)
@@ -131,7 +132,9 @@ class _Sums:
                 power = (math.frexp(largest)[1] - 1) // _DIGIT_BITS * _DIGIT_BITS
                 digit = np.trunc(np.ldexp(rest, -power))
                 rest -= np.ldexp(digit, power)
-                self._add_digits(power, digit.sum(axes, np.int64).astype(object))
+                digits[power] = digits.get(power, 0) + digit.astype(np.int64).sum(axes)
+        for power, total in digits.items():
+            self._add_digits(power, total.astype(object))
 
     @quietly
     def merge(self, other: "_Sums") -> None:

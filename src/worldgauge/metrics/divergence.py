@@ -20,8 +20,8 @@ from ..distributions import (
 from ..errors import WorldgaugeError
 from . import formulas
 from .driver import large_call, per_sample, summed
-from .inputs import density_of, distribution_of, target_of
-from .likelihood import block_nll, log_diagonal, nll, over_parts
+from .inputs import density_of, distribution_of, generator_of, target_of
+from .likelihood import block_nll, log_diagonal, nll, over_parts, with_hard_rows_redone
 from .point import mean_of
 
 
@@ -63,7 +63,7 @@ def kl_monte_carlo(
         raise WorldgaugeError(f"draws={draws} is too few for a standard error. Pass at least 2.")
     if _is_discrete(q) != _is_discrete(p):
         raise WorldgaugeError(f"{q!r} and {p!r} have no KL: one is discrete where the other is continuous.")
-    rng = np.random.default_rng(seed)
+    rng = generator_of(seed)
 
     def score(q: Distribution, p: Distribution) -> tuple[Array, Array]:
         reference = q.parameters()[0]
@@ -216,14 +216,9 @@ def _categorical_kl(q: Categorical, p: Categorical) -> Array:
     def careful(q: Categorical, p: Categorical) -> Array:
         return sum_last(_mass_terms(q.log_probs, p.log_probs)).clip(0)
 
-    if not (large_call(q.values) and q.from_logits and p.from_logits):
+    if not large_call(q.values):
         return careful(q, p)
-    # One pass that takes off no maximum serves ordinary logits. Rows where it overflows, underflows or
-    # cancels are done again.
-    q_total, p_total, gap = summed(formulas.softmax_kl_terms, (q.values, p.values), 1)
+    forms = (int(q.from_logits), int(p.from_logits))
+    q_total, p_total, gap = summed(formulas.class_kl_terms, (q.values, p.values), 1, forms)
     shift = np.log(p_total / q_total)
-    values = np.asarray(np.maximum(gap / q_total + shift, 0))
-    again = ~((q_total > 1e-20) & (p_total > 1e-20) & (abs(shift) < 8 + 4 * values) & np.isfinite(values))
-    if again.any():
-        values[again] = careful(q.map(lambda a: a[again]), p.map(lambda a: a[again]))
-    return values
+    return with_hard_rows_redone(gap / q_total + shift, shift, np.minimum(q_total, p_total), careful, q, p)

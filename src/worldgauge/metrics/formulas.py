@@ -100,11 +100,21 @@ def laplace_kl(q_mean: Array, q_scale: Array, p_mean: Array, p_scale: Array) -> 
     return (size + q_scale * expm1(-size / q_scale)) / p_scale + (expm1(log_ratio) - log_ratio)
 
 
-def softmax_kl_terms(q_logits: Array, p_logits: Array) -> tuple[Array, Array, Array]:
-    """These sum over classes to both normalisers, and to the first times E_q[q logit − p logit]."""
-    f = real(q_logits)
-    weight = exp(q_logits)
-    return weight, exp(p_logits), where(q_logits == f(-math.inf), f(0), weight * (q_logits - p_logits))
+def class_weight(value: Array, is_logit: int) -> Array:
+    """A class's probability before normalising, from a logit (with no maximum taken off) or a probability."""
+    return exp(value) if is_logit else where(value < 0, real(value)(math.nan), value)
+
+
+def class_kl_terms(q: Array, p: Array, q_is_logit: int, p_is_logit: int) -> tuple[Array, Array, Array]:
+    """These sum over classes to both normalisers, and to the first times E_q[q's logit − p's logit]."""
+    f = real(q)
+    weight, q_logit, p_logit = (
+        class_weight(q, q_is_logit),
+        q if q_is_logit else log(q),
+        p if p_is_logit else log(p),
+    )
+    gap = where(q_logit == f(-math.inf), f(0), weight * (q_logit - p_logit))
+    return weight, class_weight(p, p_is_logit), gap
 
 
 def window_mean(line: Sequence[Array]) -> Array:

@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from ..arrays import Array, as_array, namespace
 from ..arrays.reductions import count_last, mean_last, sum_last
 from ..errors import WorldgaugeError
@@ -124,8 +126,10 @@ def _frames(pred: Any, target: Any, data_range: float | None, mask: Any) -> tupl
                 "for [−1, 1] or 255. It is never guessed from the values."
             )
         data_range = 255
-    if not 0 < data_range < math.inf:
-        raise WorldgaugeError(f"data_range={data_range!r} must be a positive number.")
+    if np.ndim(data_range) or not 0 < data_range < math.inf:
+        raise WorldgaugeError(
+            f"data_range={data_range!r} must be one positive number, the width of the scale."
+        )
     if mask is not None:
         mask = as_array(mask, "mask")
         if tuple(mask.shape) != tuple(inputs[0].shape[:-1]) or not str(mask.dtype).endswith("bool"):

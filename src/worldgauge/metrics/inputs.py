@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..arrays import Array, as_array
 from ..distributions import Distribution, Point, as_distribution
 from ..distributions.discrete import one_hot
@@ -65,3 +67,10 @@ def elements_of(dist: Distribution, target: Array) -> tuple[Array, int]:
 def choice_of(name: str, value: Any, *choices: Any) -> None:
     if value not in choices:
         raise WorldgaugeError(f"{name}={value!r} is unknown. Pass {' or '.join(map(repr, choices))}.")
+
+
+def generator_of(seed: int | np.random.Generator) -> np.random.Generator:
+    """A stream apart from `default_rng(seed)`, which may well have made the data that is being scored."""
+    if isinstance(seed, np.random.Generator):
+        return seed
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(0x5C04E,)))

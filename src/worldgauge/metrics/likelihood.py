@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ..arrays import Array, namespace
 from ..arrays.reductions import log_sum_exp, solve_lower, sum_last, weighted_log
 from ..distributions import (
@@ -23,7 +25,7 @@ from ..distributions.discrete import one_hot
 from ..distributions.warped import Warp, Warped
 from ..errors import WorldgaugeError
 from . import formulas
-from .driver import per_sample, summed
+from .driver import large_call, per_sample, summed
 from .inputs import density_of, distribution_of, target_of
 
 
@@ -71,7 +73,7 @@ def block_nll(dist: Distribution, target: Array) -> Array:
             z = solve_lower(dist.scale_tril, (target - dist.loc)[..., None])[..., 0]
             return sum_last(0.5 * (z * z + formulas.LOG_TWO_PI) + log_diagonal(dist.scale_tril), axes)
         case Categorical():
-            return _cross_entropy(one_hot(target, dist.shape), dist.log_probs, axes + 1)
+            return sum_last(_categorical_nll(dist, target), axes)
         case TwoHot():
             return _cross_entropy(dist.encode(target), dist.classes.log_probs, axes + 1)
         case Bernoulli():
@@ -114,6 +116,38 @@ def _entropy(dist: Distribution) -> Array:
     raise WorldgaugeError(
         f"{dist!r} has no entropy in closed form. Estimate it as the mean of nll(dist, dist.sample(rng))."
     )
+
+
+def _categorical_nll(dist: Categorical, target: Array) -> Array:
+    def careful(dist: Categorical, target: Array) -> Array:
+        return _cross_entropy(one_hot(target, dist.shape), dist.log_probs, 1)
+
+    if not large_call(dist.values) or target.shape == dist.shape:
+        return careful(dist, target)
+    index = np.clip(target.astype(np.intp), 0, dist.shape[-1] - 1)
+    own = np.where(index == target, np.take_along_axis(dist.values, index[..., None], -1)[..., 0], math.nan)
+    total = summed(formulas.class_weight, (dist.values,), 1, (int(dist.from_logits),))
+    shift = np.log(total)
+    return with_hard_rows_redone(
+        shift - (own if dist.from_logits else np.log(own)), shift, total, careful, dist, target
+    )
+
+
+def with_hard_rows_redone(
+    values: np.ndarray, shift: np.ndarray, total: np.ndarray, careful: Callable[..., Array], *inputs: Any
+) -> np.ndarray:
+    """Finish a score of classes that was found in one pass, with no maximum taken off the logits.
+
+    That serves ordinary logits. Rows are scored again by `careful(*inputs)` where the score is not finite,
+    the normaliser `total` underflowed, or its logarithm `shift` is so large that the score cancelled.
+    """
+    values = np.asarray(np.maximum(values, 0) + 0 * values)
+    hard = ~((total > 1e-20) & (abs(shift) < 16 + 16 * values))
+    if hard.any():
+        values[hard] = careful(
+            *(x.map(lambda a: a[hard]) if isinstance(x, Distribution) else x[hard] for x in inputs)
+        )
+    return values
 
 
 def _cross_entropy(weights: Array, log_probs: Array, axes: int) -> Array:

@@ -64,9 +64,10 @@ def _mean_error(
         return per_sample(lambda dist, target: mean_of(formula, dist, target), inputs, dist.batch_shape)
 
     def score(dist: Distribution, target: Array, wraps: Array) -> Array:
+        target, axes = elements_of(dist, target)
         error = dist.mean - target
         error = namespace(error).where(wraps > 0, wrap_angle(error), error)
-        return mean_last(formula(error, 0), dist.event_dims)
+        return mean_last(formula(error, 0), axes)
 
     wraps = np.zeros(dist.shape[-1:], bool)
     try:

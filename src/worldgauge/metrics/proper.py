@@ -24,7 +24,7 @@ from ..distributions.warped import Warp, Warped
 from ..errors import WorldgaugeError
 from . import formulas
 from .driver import large_call, per_sample, summed
-from .inputs import choice_of, forecast_of, target_of
+from .inputs import choice_of, forecast_of, generator_of, target_of
 from .likelihood import checked_outcome
 from .point import mean_of
 
@@ -43,6 +43,13 @@ def crps(dist: Any, target: Any, *, estimator: Estimator = "fair") -> Array:
     choice_of("estimator", estimator, "fair", "empirical")
     dist = forecast_of(dist)
     inputs = (dist, target_of(target, dist))
+    if (
+        isinstance(dist, Samples)
+        and dist.event_dims
+        and dist.count * count_last(dist.shape, dist.event_dims) > 1 << 20
+    ):
+        # One sample would overfill a block, so its elements are shared out.
+        return mean_last(crps(dist.marginals(), target, estimator=estimator), dist.event_dims)
     scale = 0.25 if isinstance(dist, Mixture | Concat) else 1
     return per_sample(partial(_crps, estimator=estimator), inputs, dist.batch_shape, block_scale=scale)
 
@@ -73,7 +80,7 @@ def energy_score(
         return per_sample(partial(_energy, estimator=estimator), inputs, dist.batch_shape)
     if draws < 2:
         raise WorldgaugeError(f"draws={draws} is too few. Pass at least 2.")
-    rng = np.random.default_rng(seed)
+    rng = generator_of(seed)
 
     def score(dist: Distribution, target: Array) -> Array:
         drawn = namespace(target).stack([dist.sample(rng) for _ in range(draws)])

@@ -26,7 +26,7 @@ from ..distributions.warped import Warp, Warped
 from ..errors import WorldgaugeError
 from . import formulas
 from .driver import per_sample, summed
-from .inputs import distribution_of, target_of
+from .inputs import distribution_of, generator_of, target_of
 from .likelihood import checked_outcome
 
 
@@ -44,7 +44,7 @@ def pit(dist: Any, target: Any, *, seed: int | np.random.Generator = 0) -> Array
 
 
 def host_pit(dist: Distribution, target: Array, seed: int | np.random.Generator) -> np.ndarray:
-    rng = np.random.default_rng(seed)
+    rng = generator_of(seed)
 
     def score(dist: Distribution, target: np.ndarray) -> np.ndarray:
         return _pit(dist.marginals(), target, lambda shape: rng.random(shape, target.dtype))

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, namespace
+from ..arrays import Array, as_array, like, namespace
 from ..distributions.arguments import check_range
 from ..errors import WorldgaugeError
 from .driver import per_sample
@@ -49,13 +49,18 @@ def lambda_returns(
     _check_share("lambda_", lambda_)
 
     def score(reward: Array, next_value: Array, terminated: Array, truncated: Array) -> Array:
-        xp = namespace(reward)
-        returns = [next_value[..., -1]]
-        for t in reversed(range(reward.shape[-1])):
-            value = next_value[..., t]
-            later = xp.where(truncated[..., t] > 0, value, (1 - lambda_) * value + lambda_ * returns[-1])
-            returns.append(_backup(reward[..., t], later, discount, terminated[..., t]))
-        return xp.stack(returns[:0:-1], axis=-1)
+        # Each G[t] is own[t] + carried[t] · G[t + span]. Doubling the span takes log T passes, and not T steps.
+        xp, steps = namespace(reward), reward.shape[-1]
+        onward = lambda_ * (1 - truncated) * like(np.arange(steps) < steps - 1, reward)
+        own = _backup(reward, (1 - onward) * next_value, discount, terminated)
+        carried = discount * (1 - terminated) * onward
+        for span in (1 << level for level in range((steps - 1).bit_length())):
+            share = carried[..., :-span]
+            head = own[..., :-span] + share * xp.where(share == 0, 0.0, own[..., span:])
+            own = xp.concatenate([head, own[..., -span:]], axis=-1)
+            share = share * xp.where(share == 0, 0.0, carried[..., span:])
+            carried = xp.concatenate([share, carried[..., -span:]], axis=-1)
+        return own
 
     inputs = _transitions(reward, next_value, discount, terminated, truncated)
     return per_sample(score, inputs, tuple(inputs[0].shape[:-1]))

@@ -81,7 +81,7 @@ def _fused(
     piece = short or _TILE
 
     def run(sources: Any, strides: Any, any_width: int, sums: Any) -> None:
-        a, b, c, d, e = (sources + sources + sources)[:5]
+        a, b, c, d, e = (sources + sources + sources + sources + sources)[:5]
         staged, tile = np.empty((5, _TILE), sums.dtype), np.empty((outputs, _TILE), sums.dtype)
         totals = np.zeros(outputs)
         width = short if short else any_width
