@@ -128,6 +128,14 @@ def test_bad_shifts_are_refused_before_any_work(world, message):
         validate(world)
 
 
+def test_evaluate_refuses_them_before_it_rolls_out():
+    rows = []
+    model = wg.from_step(lambda obs, action: rows.append(len(obs)) or obs)
+    with pytest.raises(ValueError, match="gg"):
+        wg.evaluate(model, SHORT_PENDULUM, shifts=wg.shifts.physics(gg=12))
+    assert sum(rows) < 100
+
+
 @pytest.mark.parametrize("kind", kinds(1))
 def test_every_form_of_model(kind):
     report = run(*kinds(1)[kind], episodes=8)

@@ -248,4 +248,12 @@ def _claim(study: Study, space: Space, familiar: Scores, tried: _Tried) -> Claim
     )
 
 
-CHECK = Check("shift", (FAILS_SILENTLY,), MEANINGS, _lacks, spaces.talliers, _conclude)
+CHECK = Check(
+    "shift",
+    (FAILS_SILENTLY,),
+    MEANINGS,
+    _lacks,
+    spaces.talliers,
+    _conclude,
+    lambda study: validate(study.world, study.options.seed),
+)

@@ -64,8 +64,11 @@ def _caller(policy: Callable, accepted: dict[str, inspect.Parameter], rng: np.ra
 def _predictor(policy: Any, accepted: dict[str, inspect.Parameter]) -> Callable:
     """Calls `predict` as Stable-Baselines3's own evaluation does, carrying a recurrent policy's state."""
     offered: dict[str, Any] = {"state": None, "episode_start": np.ones(1, bool), "deterministic": True}
+    # An agent that learned behind VecNormalize has never seen a raw observation, and predict does not scale it.
+    normaliser = policy.get_vec_normalize_env() if hasattr(policy, "get_vec_normalize_env") else None
 
     def act(obs: Any) -> Any:
+        obs = obs if normaliser is None else normaliser.normalize_obs(obs)
         action = policy.predict(obs, **{name: value for name, value in offered.items() if name in accepted})
         offered["episode_start"] = np.zeros(1, bool)
         if isinstance(action, tuple):
