@@ -19,10 +19,11 @@ EPISODES = 32
 
 
 class SmallMLP(torch.nn.Module):
-    """Two hidden layers of 64 for the next observation, the reward, the value and the policy."""
+    """Two hidden layers of 64 for the next observation, the reward and the value."""
 
     def __init__(self):
         super().__init__()
+        self.seconds = 0.0
         linear, silu = torch.nn.Linear, torch.nn.SiLU
         self.net = torch.nn.Sequential(linear(4, 64), silu(), linear(64, 64), silu(), linear(64, 5))
 
@@ -30,8 +31,11 @@ class SmallMLP(torch.nn.Module):
         return obs, wg.Prediction()
 
     def imagine(self, state, action, rng):
+        started = time.thread_time()
         out = self.net(torch.cat([state, action.reshape(-1, 1).float()], 1))
-        return out[:, :3], wg.Prediction(obs=out[:, :3], reward=out[:, 3], value=out[:, 4])
+        result = out[:, :3], wg.Prediction(obs=out[:, :3], reward=out[:, 3], value=out[:, 4])
+        self.seconds += time.thread_time() - started
+        return result
 
 
 def returns():
@@ -47,17 +51,17 @@ def returns():
 
 
 def decide(planner, space, batches):
-    """The seconds for one decision in each batch, the least of five tries, and the share inside the model."""
+    """CPU seconds for one decision in each batch, the least of three tries, and the share inside the model."""
     runner, timings = Runner(SmallMLP()), []
     with runner.running():
         problem = Problem(runner, ActionSpace(space), Objective(), runner.seeded(0))
         positions = [Position(*runner.observe(None, None, obs, problem.rng), obs) for obs in batches]
-        for _ in range(5):
-            started, inside = time.perf_counter(), runner.seconds
+        for _ in range(3):
+            started, inside = time.thread_time(), runner.model.seconds
             for position in positions:
                 planner.plan(problem, position, problem.rng)
-            seconds = time.perf_counter() - started
-            timings.append((seconds, (runner.seconds - inside) / seconds))
+            seconds = time.thread_time() - started
+            timings.append((seconds, (runner.model.seconds - inside) / seconds))
     return min(timings)
 
 

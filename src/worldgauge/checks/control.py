@@ -2,8 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import asdict, is_dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,10 +19,11 @@ from worldgauge.checks.control_verdicts import (
     judge_exploitation,
     shown_wrong,
 )
+from worldgauge.checks.control_wording import MEANINGS, as_settings, budget_unit, in_words
 from worldgauge.checks.errors import ModelErrors
 from worldgauge.checks.gathering import Gathered
 from worldgauge.checks.recording import Recorder
-from worldgauge.checks.results import MODEL, Meaning, Outcome
+from worldgauge.checks.results import MODEL, Outcome
 from worldgauge.checks.study import Study
 from worldgauge.data.episodes import Episode
 from worldgauge.distributions import Distribution
@@ -42,33 +42,6 @@ EPISODES = 10
 PARTICLES = 4
 MATCHED = "matched"
 """The condition of a cheaper planner that both the model and the simulator played."""
-
-MEANINGS = {
-    "control/return": Meaning(
-        "What do real episodes earn when a planner chooses the actions by imagining with the model?",
-        "It depends on the planner and the objective as much as on the model. Read it between the baselines.",
-    ),
-    "control/success": Meaning(
-        "In what share of the real episodes does the planner succeed?",
-        "Success is whatever the function given for it says.",
-    ),
-    "control/imagined_return": Meaning(
-        "What does the model expect an open-loop plan to earn, once the planner's luck is taken out?",
-        "It is in the objective's units, over one plan and not one episode, and leaves out the value head.",
-    ),
-    "control/real_return": Meaning(
-        "What does the same open-loop plan earn in the simulator?",
-        "A planner that plans again at every step earns more than its plans do.",
-    ),
-    "control/optimism": Meaning(
-        "How much more does the model expect of a plan than it earns?",
-        "An optimism that random plans share does not mislead a planner.",
-    ),
-    "control/distance": Meaning(
-        "How far from the nearest evaluated observation does a plan really end, in standard deviations?",
-        "The evaluated episodes stand in for the training data, which may cover more or less.",
-    ),
-}
 
 
 def lacks(study: Study) -> str | None:
@@ -209,23 +182,25 @@ class _Control:
             random = random if matched.steps == headline.steps else arena.play_at_random(matched.steps)
             for subject, each in ((MODEL, model), ("simulator", simulator), ("random", random)):
                 self._record(each, subject, MATCHED)
-            self.outcome.settings[MATCHED] = {**_plain(matched.planner), "max_steps": matched.steps}
+            self.outcome.settings[MATCHED] = {**as_settings(matched.planner), "max_steps": matched.steps}
             self.outcome.notes.append(
                 "The simulator cannot run the headline's planner within the budget, or lacks the heads that it "
-                f"uses. Under the condition {MATCHED!r}, it and the model both play {_in_words(matched.planner)} "
+                f"uses. Under the condition {MATCHED!r}, it and the model both play {in_words(matched.planner)} "
                 f"with no value head, for up to {matched.steps} steps."
             )
         earned = (returns_of(each, matched.steps) for each in (model, simulator, random, played))
-        return Returns(*earned, matched.steps, model.finite and played.finite)  # type: ignore[call-arg]
+        return Returns(matched.steps, model.finite and played.finite, *earned)
 
     def _curves(self, headline: Run, played: Played) -> None:
         planner, variants = headline.planner, self.budget.variants(headline)
         if not isinstance(planner, Sampling | TreeSearch):
             return
         reach = "horizon" if isinstance(planner, Sampling) else "depth"
-        points: dict[str, list[int]] = {_unit(planner): [], reach: []}
+        points: dict[str, list[int]] = {budget_unit(planner): [], reach: []}
         for each in [planner, *variants]:
-            places = {_unit(planner): each.budget} if getattr(each, reach) == getattr(planner, reach) else {}
+            places = (
+                {budget_unit(planner): each.budget} if getattr(each, reach) == getattr(planner, reach) else {}
+            )
             places |= {reach: getattr(each, reach)} if each.budget == planner.budget else {}
             labels = [f"{axis}={at}" for axis, at in places.items() if at]
             result = played if each is planner else self.arena.play(labels[0], Run(each, headline.steps))
@@ -250,7 +225,7 @@ class _Control:
             self._add("control/success", shares, subject, condition, note)
 
     def _record_plans(self, tried: Tried) -> None:
-        unit, budgets = _unit(tried.planners[0]), [planner.budget for planner in tried.planners]
+        unit, budgets = budget_unit(tried.planners[0]), [planner.budget for planner in tried.planners]
         places = [("random", None), *((MODEL, f"{unit}={budget}") for budget in budgets)]
         for name, values in (
             ("imagined_return", tried.imagined),
@@ -272,7 +247,7 @@ class _Control:
     def _describe(self, headline: Run, played: Played) -> None:
         objective, given = self.arena.problem.objective, self.settings.objective
         self.outcome.settings |= {
-            **_plain(headline.planner),
+            **as_settings(headline.planner),
             "objective": "goal"
             if isinstance(given, Goal)
             else "function"
@@ -288,7 +263,7 @@ class _Control:
         }
         notes = self.outcome.notes
         notes.append(
-            f"The return is that of {_in_words(headline.planner)}, over {len(played.episodes)} episodes."
+            f"The return is that of {in_words(headline.planner)}, over {len(played.episodes)} episodes."
         )
         if self.settings.max_steps is None and (played.cut.any() or self.random.cut.any()):
             notes.append(
@@ -313,25 +288,6 @@ def _succeeded(success: Callable[[Episode], bool], episode: Episode) -> bool:
         raise WorldgaugeError(
             f"success raised {type(error).__name__}: {error}. It is given one Episode, and returns a bool."
         ) from error
-
-
-def _unit(planner: Sampling | TreeSearch) -> str:
-    return "plans" if isinstance(planner, Sampling) else "simulations"
-
-
-def _plain(planner: Any) -> dict[str, Any]:
-    ours = is_dataclass(planner) and isinstance(planner, Sampling | TreeSearch | OwnPolicy)
-    fields = {name: np.asarray(value).item() for name, value in asdict(planner).items()} if ours else {}
-    return {"planner": type(planner).__name__, **fields}
-
-
-def _in_words(planner: Any) -> str:
-    if isinstance(planner, Sampling):
-        every = "at every step" if planner.replan == 1 else f"every {planner.replan} steps"
-        return f"{type(planner).__name__} ({planner.budget} plans of {planner.horizon} steps, {every})"
-    if isinstance(planner, TreeSearch):
-        return f"a tree search of {planner.simulations} simulations"
-    return "the model's own policy" if isinstance(planner, OwnPolicy) else type(planner).__name__
 
 
 CHECK = Check(

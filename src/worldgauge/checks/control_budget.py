@@ -91,7 +91,7 @@ class Budget:
         if not isinstance(planner, Sampling | TreeSearch):
             return []
         sized = [planner.scaled(factor) for factor in (1 / 4, 1 / 16, 4, 1 / 64, 16) if fits(planner, factor)]
-        wanted: list[Sampling | TreeSearch] = sized[:1]
+        wanted: list[Sampling | TreeSearch] = [*sized[:1]]
         if isinstance(planner, TreeSearch):
             wanted += [
                 replace(planner, depth=depth) for depth in (1, 2, 4) if depth < (planner.depth or math.inf)

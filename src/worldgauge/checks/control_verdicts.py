@@ -34,15 +34,15 @@ EXPLOITABLE = Code(
 
 @dataclass(frozen=True)
 class Returns:
-    """By episode, over the same seeds and steps."""
+    """The arrays are by episode, over the same seeds and steps."""
 
+    steps: int
+    finite: bool
     model: np.ndarray
     simulator: np.ndarray
     random: np.ndarray
     headline: np.ndarray
     """The model's with its own planner, where the simulator played a cheaper one."""
-    steps: int
-    finite: bool
 
 
 def judge_control(outcome: Outcome, study: Study, returns: Returns, excuse: str) -> None:

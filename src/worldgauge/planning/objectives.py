@@ -109,7 +109,9 @@ class Objective:
 
 def _weighted(weight: Any, values: Any) -> Any:
     """What a model says after a certain end counts for nothing, even if it is NaN."""
-    return weight * values if np.ndim(weight) == 0 else np.where(weight == 0, 0.0, weight * values)
+    if isinstance(weight, float):
+        return values if weight == 1 else weight * values
+    return np.where(weight == 0, 0.0, weight * values)
 
 
 @dataclass(frozen=True, eq=False)

@@ -101,7 +101,8 @@ def play_out(
     dynamics, space, make = problem.dynamics, problem.space, env_factory(env)
     with ExitStack() as opened:
         games = [_Game(opened.enter_context(closing(Simulator(make()))), seed, max_steps) for seed in seeds]
-        running, state, action, rest = games, None, None, None
+        running, state, rest = games, None, None
+        action: Any = None
         seen, due, finite = 0, 0, True
         while running:
             if planner is not None:

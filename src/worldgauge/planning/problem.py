@@ -96,7 +96,8 @@ class Problem:
         scores = []
         for chosen in np.array_split(np.arange(len(flat)), calls):
             state = self.dynamics.select(position.state, position.rows(chosen // count))
-            actions = flat[np.repeat(chosen, particles)]
+            actions = flat[chosen[0] : chosen[-1] + 1]
+            actions = actions if particles == 1 else np.repeat(actions, particles, 0)
             scores.append(self.objective.total(self.dynamics.unroll(state, actions, self.rng), actions))
         return np.concatenate(scores).reshape(episodes, count, particles).mean(2)
 

@@ -35,8 +35,12 @@ class Gaussian:
         episodes, steps, *shape = self.mean.shape
         white = rng.standard_normal((episodes, count, *shape, steps), np.float32)
         noise = (white.reshape(-1, steps) @ self.mixing.T.astype(np.float32)).reshape(white.shape)
-        plans = np.moveaxis(noise, -1, 2) * self.std[:, None] + self.mean[:, None]
-        return np.clip(plans, self.space.low, self.space.high, out=plans).astype(self.space.dtype)
+        plans = np.moveaxis(noise, -1, 2) * self.std[:, None].astype(np.float32)
+        plans += self.mean[:, None].astype(np.float32)
+        plans = plans.astype(self.space.dtype, copy=False)
+        return np.clip(
+            plans, self.space.low.astype(plans.dtype), self.space.high.astype(plans.dtype), out=plans
+        )
 
     def refit(self, plans: np.ndarray, weights: np.ndarray, momentum: float, narrow: bool) -> None:
         mean = np.einsum("ep,ep...->e...", weights, plans)
@@ -62,10 +66,12 @@ class Tabular:
             self.probs = (1 - WARM_SHARE) * self.probs + WARM_SHARE * (start[..., None] == self.values)
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        edges = self.probs.cumsum(-1)[:, None]
-        uniform = rng.random((len(edges), count, *edges.shape[2:-1]))
-        passed = sum(uniform >= edges[..., index] for index in range(edges.shape[-1]))
-        return np.minimum(self.space.low + passed, self.space.high).astype(self.space.dtype)
+        edges = self.probs.cumsum(-1, np.float32)[:, None]
+        uniform = rng.random((len(edges), count, *edges.shape[2:-1]), np.float32)
+        plans = np.full(uniform.shape, self.space.low, self.space.dtype)
+        for index in range(edges.shape[-1] - 1):
+            plans += (uniform >= edges[..., index]) & self.allowed[..., index + 1]
+        return plans
 
     def refit(self, plans: np.ndarray, weights: np.ndarray, momentum: float, narrow: bool) -> None:
         shares = np.einsum("ep,ep...->e...", weights, plans[..., None] == self.values)

@@ -35,6 +35,11 @@ class Sampling:
                 f"{MOST_PLAN_STEPS:,} steps a decision. Lower the candidates, the iterations or the horizon."
             )
 
+    def plan(
+        self, problem: Problem, position: Position, rng: np.random.Generator, rest: np.ndarray | None = None
+    ) -> Plan:
+        raise NotImplementedError
+
     @property
     def budget(self) -> int:
         """The plans scored for one decision."""

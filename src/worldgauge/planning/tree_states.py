@@ -23,6 +23,7 @@ class StateTable:
             raise Unstackable
         self.root = root
         self.table: list[Any] = []
+        self.structure: Any = None
 
     def expand(self, node: int, parents: np.ndarray, actions: np.ndarray) -> tuple[State, Prediction]:
         rows = parents * self.trees + np.arange(self.trees)
