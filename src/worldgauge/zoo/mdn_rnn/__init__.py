@@ -2,6 +2,6 @@
 
 from worldgauge.zoo.mdn_rnn.config import Config
 from worldgauge.zoo.mdn_rnn.model import Model
-from worldgauge.zoo.mdn_rnn.training import train, with_new_controller
+from worldgauge.zoo.mdn_rnn.training import dream_scores, train, with_new_controller
 
-__all__ = ["Config", "Model", "train", "with_new_controller"]
+__all__ = ["Config", "Model", "dream_scores", "train", "with_new_controller"]

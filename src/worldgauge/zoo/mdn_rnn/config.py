@@ -23,6 +23,7 @@ class Config(config.Config):
     """The nats for each unit of the latent that are free."""
     vision_steps: int = 1200
     vision_batch: int = 128
+    vision_rate: float = 2e-3
 
     # Memory
     hidden: int = 64
@@ -87,5 +88,47 @@ class Config(config.Config):
             "generations": 100,
             "rounds": 5,
             "round_episodes": 50,
+        },
+        "car-racing": {
+            "episodes": 20,
+            "max_steps": 320,
+            "frame_skip": 4,
+            "hold": 3,
+            "latent": 16,
+            "vision_steps": 600,
+            "vision_batch": 48,
+            "hidden": 64,
+            "mixtures": 3,
+            "memory_steps": 1000,
+            "outcome_weight": 10,
+            "learning_rate": 2e-3,
+            "generations": 50,
+            "dreams": 24,
+            "dream_steps": 25,
+            "sigma": 0.1,
+            "rounds": 5,
+            "round_episodes": 20,
+            "exploration": 0.2,
+        },
+        # For a game that skips four frames by itself.
+        "take-cover": {
+            "episodes": 800,
+            "hold": 5,
+            "latent": 24,
+            "pixel_error": 0.05,
+            "vision_steps": 2000,
+            "vision_batch": 48,
+            "hidden": 128,
+            "mixtures": 3,
+            "memory_steps": 3000,
+            "window": 32,
+            "outcome_weight": 30,
+            "learning_rate": 4e-3,
+            "temperature": 1.15,
+            "generations": 50,
+            "dreams": 32,
+            "dream_steps": 40,
+            "sigma": 0.1,
+            "rounds": 1,
         },
     }

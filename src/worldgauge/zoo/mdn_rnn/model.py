@@ -127,10 +127,8 @@ class Model(ReferenceModel):
     ) -> tuple[State, Prediction]:
         mean, std = self.vision.posterior(self.observations.flatten(obs))
         z = mean + std * torch.randn_like(std)
-        if state is None:
-            state = self.first_state(z)
-        else:
-            state = State(z, *self.memory.remember(state, self.actions.encode(action)))
+        action = self.actions.encode(action)
+        state = self.first_state(z) if state is None else State(z, *self.memory.remember(state, action))
         return state, self._prediction(state, Normal(mean, std=std))
 
     def imagine(self, state: State, action: Any, rng: np.random.Generator) -> tuple[State, Prediction]:

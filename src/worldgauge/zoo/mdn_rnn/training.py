@@ -12,7 +12,7 @@ from worldgauge import zoo
 from worldgauge.data.episodes import Episodes
 from worldgauge.errors import WorldgaugeError
 from worldgauge.zoo.mdn_rnn.config import Config
-from worldgauge.zoo.mdn_rnn.dream import evolve
+from worldgauge.zoo.mdn_rnn.dream import dream_returns, evolve
 from worldgauge.zoo.mdn_rnn.model import Model, State
 from worldgauge.zoo.optimiser import Optimiser
 from worldgauge.zoo.replay import Replay, Windows
@@ -51,7 +51,7 @@ def train_vision(run: Run, model: Model, replay: Replay, label: str) -> float:
         return model.vision.loss(replay.observations(run.rng.integers(replay.rows, size=config.vision_batch)))
 
     return run.optimise(
-        label, model.vision.parameters(), loss, steps=config.vision_steps, learning_rate=config.learning_rate
+        label, model.vision.parameters(), loss, steps=config.vision_steps, learning_rate=config.vision_rate
     )
 
 
@@ -82,9 +82,11 @@ def memory_loss(model: Model, windows: Windows) -> Tensor:
     code, reward, ending = model.memory(z[:, :-1], h)
     # Some games end on a blank frame. Units that draw apart cannot jump to it together, so it is left out.
     surprise = -code.log_prob(z[:, 1:]).sum(-1) * (1 - windows.terminated)
-    earned = (windows.reward / model.frame_skip - model.spec.reward_mean) / model.spec.reward_std
+    mean, std = model.spec.reward_mean, model.spec.reward_std
+    # Against the reward's whole size: by its spread alone, a blip in a constant reward would outweigh all else.
+    missed = (reward * std + mean - windows.reward / model.frame_skip).square() / (mean**2 + std**2)
     ended = functional.binary_cross_entropy_with_logits(ending, windows.terminated, reduction="none")
-    return windows.mean(surprise + model.config.outcome_weight * ((reward - earned).square() + ended))
+    return windows.mean(surprise + model.config.outcome_weight * (missed + ended))
 
 
 @torch.no_grad()
@@ -114,6 +116,20 @@ def with_new_controller(model: Model, episodes: Episodes, *, temperature: float,
     with run.seeded():
         evolve(run, model, dream_starts(run, model, replay, encode(model, replay)), "Controller")
     return model
+
+
+def dream_scores(model: Model, episodes: Episodes, steps: int, *, seed: int = 0) -> np.ndarray:
+    """What the controller earns in `steps` of the dream that it evolved in, from each episode's start."""
+    replay = Replay(model)
+    replay.add(episodes)
+    with Run(model.name, model.config, seed=seed).seeded(), torch.no_grad():
+        codes = torch.stack(model.vision.posterior(replay.observations(replay.first_rows)), 1)
+        starts = model.first_state(_drawn(codes))
+        return (
+            dream_returns(model, model.controller[None], starts, steps, model.config.temperature)[0]
+            .cpu()
+            .numpy()
+        )
 
 
 def _drawn(codes: Tensor) -> Tensor:

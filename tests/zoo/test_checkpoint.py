@@ -1,0 +1,142 @@
+"""Saving and opening reference models."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from worldgauge import zoo
+from worldgauge.errors import DataError, WorldgaugeError
+
+torch = pytest.importorskip("torch")
+safetensors = pytest.importorskip("safetensors.torch")
+pytest.importorskip("cmaes")
+
+FORMAT_1 = Path(__file__).parent / "format_1"
+
+
+def tiny(env="CartPole-v1", **arguments):
+    return zoo.train("mdn-rnn", env, preset="tiny", **arguments)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    return tiny(out=folder), folder
+
+
+@pytest.fixture
+def folder(saved, tmp_path):
+    return shutil.copytree(saved[1], tmp_path / "copy")
+
+
+def edit(folder, change):
+    stored = json.loads((folder / "config.json").read_text())
+    change(stored)
+    (folder / "config.json").write_text(json.dumps(stored))
+
+
+def test_a_model_comes_back_as_it_was(saved):
+    model, loaded = saved[0], zoo.load(saved[1])
+    assert sorted(path.name for path in saved[1].iterdir()) == ["config.json", "model.safetensors"]
+    assert (loaded.name, loaded.env) == ("mdn-rnn", "CartPole-v1")
+    assert (loaded.config, loaded.spec) == (model.config, model.spec)
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def format_1_outputs(shapes, folder):
+    """What the stored config gives with weights that follow from their names and shapes."""
+    shutil.copy(FORMAT_1 / "config.json", folder)
+    waves = {
+        n: (torch.arange(np.prod(shape)) + len(n)).sin().reshape(shape) / 2 for n, shape in shapes.items()
+    }
+    safetensors.save_file({name: wave.float() for name, wave in waves.items()}, folder / "model.safetensors")
+    model = zoo.load(folder).cpu()
+    obs = {"screen": torch.arange(720).reshape(1, 12, 20, 3).byte(), "speed": torch.tensor([[1.0, -2.0]])}
+    with torch.no_grad():
+        state, posterior = model.observe(None, None, obs, None)
+        state = state._replace(z=posterior.latent.mean)
+        _, prior = model.imagine(state, torch.tensor([[0, 2]]), None)
+        decoded = model.observations.restore(model.vision.decoder(state.z))
+    return {
+        "posterior": posterior.latent.mean,
+        "posterior variance": posterior.latent.variance,
+        "prior": prior.latent.mean,
+        "prior variance": prior.latent.variance,
+        "reward": prior.reward,
+        "terminated": prior.terminated.mean,
+        "speed": decoded["speed"],
+        "pixel": decoded["screen"][0, 5, 7],
+    }
+
+
+def test_format_1_still_opens_and_means_the_same(tmp_path):
+    """If this fails, users' checkpoints have changed their meaning. Mend the code, and not the stored files."""
+    pinned = json.loads((FORMAT_1 / "pinned.json").read_text())
+    for name, values in format_1_outputs(pinned["shapes"], tmp_path).items():
+        np.testing.assert_allclose(
+            values.ravel(), pinned["outputs"][name], rtol=1e-3, atol=1e-4, err_msg=name
+        )
+
+
+def test_another_run_is_never_overwritten(folder):
+    before = (folder / "model.safetensors").read_bytes()
+    with pytest.raises(WorldgaugeError, match="already holds a run"):
+        tiny(out=folder, seed=1)
+    with pytest.raises(WorldgaugeError, match="is a file"):
+        tiny(out=folder / "config.json" / "model")
+    assert (folder / "model.safetensors").read_bytes() == before
+
+
+def test_two_runs_that_race_for_a_folder_are_both_kept(saved, tmp_path):
+    import gymnasium
+
+    def make():
+        shutil.copytree(saved[1], tmp_path, dirs_exist_ok=True)
+        return gymnasium.make("CartPole-v1")
+
+    with pytest.raises(WorldgaugeError, match="this one is in"):
+        tiny(make, out=tmp_path, seed=1)
+    [aside] = tmp_path.glob("another-run-*")
+    assert [zoo.load(each).trained["seed"] for each in (tmp_path, aside)] == [0, 1]
+
+
+def test_checkpoints_along_the_way_change_nothing(saved, tmp_path):
+    model = tiny(out=tmp_path, checkpoints=4)
+    steps = [zoo.load(path).trained["step"] for path in sorted((tmp_path / "checkpoints").iterdir())]
+    assert [*steps, model.trained["step"]] == [2, 4, 6, 8, 10]
+    torch.testing.assert_close(model.state_dict(), saved[0].state_dict(), rtol=0, atol=0)
+
+
+def test_an_id_never_names_a_module_to_import(folder):
+    edit(folder, lambda stored: stored.update(env="my_package:Mine-v0"))
+    assert zoo.load(folder).env == "Mine-v0"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda stored: stored.update(format=2), "has format 2.*Upgrade"),
+        (lambda stored: stored.pop("format"), "no reference model's config"),
+        (lambda stored: stored.update(model="demo"), "no reference model 'demo'"),
+        (lambda stored: stored["settings"].update(hidden=9), "model.safetensors: Its tensor 'controller'"),
+        (lambda stored: stored["settings"].update(hidden=-1), "config.json: hidden is -1"),
+        (lambda stored: stored["spec"].pop("action"), "config.json: It is cut off or damaged"),
+    ],
+)
+def test_a_bad_config_is_named(folder, change, message):
+    edit(folder, change)
+    with pytest.raises(DataError, match=message):
+        zoo.load(folder)
+
+
+@pytest.mark.parametrize("name", ["config.json", "model.safetensors"])
+def test_a_cut_or_missing_file_is_named(folder, name):
+    (folder / name).write_bytes((folder / name).read_bytes()[:-20])
+    with pytest.raises(DataError, match=f"{name}: It is cut off"):
+        zoo.load(folder)
+    (folder / name).unlink()
+    with pytest.raises(DataError, match=name):
+        zoo.load(folder)
