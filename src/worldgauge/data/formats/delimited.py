@@ -16,6 +16,8 @@ from worldgauge.data.formats.recording import plain
 from worldgauge.errors import DataError
 
 MAX_TITLE_LINES = 200
+PIECE = 1 << 22
+"""Characters that are parsed at a time."""
 _SEPARATORS = (",", ";", "\t", "|", " ")
 _WORDS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 _EMPTY = ("", "nan", "na", "n/a", "#n/a", "null", "none", "<na>")
@@ -29,29 +31,56 @@ class TextTable:
     """The cells below the first line that names the `wanted` columns. Rows keep their line numbers."""
 
     def __init__(self, path: Path, wanted: Sequence[str]) -> None:
-        content = path.read_bytes()
-        with io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content), "replace") as file:
-            text = file.read()
-        if "\0" in text[:4096]:
-            raise DataError(
-                "It is in no format that worldgauge reads: neither an array file nor, with its NUL bytes, "
-                "text."
-            )
-        lines = text.split("\n", MAX_TITLE_LINES)[:MAX_TITLE_LINES]
-        above, self.separator, header = _header(lines, wanted)
+        with (
+            path.open("rb") as raw,
+            io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), "replace") as file,
+        ):
+            if "\0" in file.read(4096):
+                raise DataError(
+                    "It is in no format that worldgauge reads: neither an array file nor, with its NUL bytes, "
+                    "text."
+                )
+            file.seek(0)
+            lines = list(itertools.islice(file, MAX_TITLE_LINES))
+            above, self.separator, header = _header([line.removesuffix("\n") for line in lines], wanted)
+            # Parsed in one go, a large table takes six times its size, and longer than its share.
+            pieces = ["".join(lines[above + 1 :]) + file.read(PIECE) + file.readline()]
+            pieces += iter(lambda: file.read(PIECE) + file.readline(), "")
         self.columns = [name.strip() for name in header]
-        self._cells = self._parse(text, above)
+        self._cells = self._parse(pieces, above)
 
-    def _parse(self, text: str, above: int) -> pd.DataFrame:
-        width = len(self.columns)
-        body = "".join(text.split("\n", above + 1)[above + 1 :])
-        if not body.strip(f"\n {self.separator}"):
+    def _parse(self, pieces: list[str], above: int) -> pd.DataFrame:
+        width, body = len(self.columns), pieces[-1]
+        if not any(piece.strip(f"\n {self.separator}") for piece in pieces):
             raise DataError("It has a header and no rows. Copy or write it again.")
-        self._has_decimal_commas = _has_decimal_commas(body, self.separator)
+        self._has_decimal_commas = _has_decimal_commas(pieces, self.separator)
+        cells = self._joined(pieces, above)
+        if (spare := cells.pop(width).dropna()).size:
+            raise self._too_wide(spare.index[0])
+        last = body[body.rfind("\n") + 1 :]
+        if last.strip() and len(_split(last, self.separator)) < width:
+            raise DataError(f"Line {cells.index[-1]} stops short, so the file is cut off. Copy it again.")
+        cells = cells[cells.notna().any(axis=1)]
+        if not any(map(pd.api.types.is_numeric_dtype, cells.dtypes)):  # as where two files were joined
+            repeats = cells[width - 1].map(plain).eq(plain(self.columns[-1]))
+            cells = cells[~repeats]
+        return cells
+
+    def _joined(self, pieces: list[str], above: int) -> pd.DataFrame:
+        """The pieces stay apart unless one ends inside quotes, or a column is text in only some of them."""
+        if len(pieces) > 1 and not any(piece.count('"') % 2 for piece in pieces):
+            parts = [self._read(pieces[0], above)]
+            for piece in pieces[1:]:
+                parts.append(self._read(piece, above + sum(map(len, parts))))
+            if len({tuple(map(pd.api.types.is_numeric_dtype, part.dtypes)) for part in parts}) == 1:
+                return pd.concat(parts)
+        return self._read("".join(pieces), above)
+
+    def _read(self, body: str, above: int) -> pd.DataFrame:
         try:
             # A first row of zeros fixes the width, with one spare column that a closing separator may fill.
             cells = pd.read_csv(
-                io.BytesIO((self.separator.join("0" * (width + 1)) + "\n" + body).encode()),
+                io.BytesIO((self.separator.join("0" * (len(self.columns) + 1)) + "\n" + body).encode()),
                 sep=r"\s+" if self.separator == " " else self.separator,
                 header=None,
                 decimal="," if self._has_decimal_commas and self.separator != "," else ".",
@@ -65,15 +94,6 @@ class TextTable:
                 raise self._too_wide(int(line[1]) + above) from None
             raise
         cells.index += above + 1
-        if (spare := cells.pop(width).dropna()).size:
-            raise self._too_wide(spare.index[0])
-        last = body[body.rfind("\n") + 1 :]
-        if last.strip() and len(_split(last, self.separator)) < width:
-            raise DataError(f"Line {cells.index[-1]} stops short, so the file is cut off. Copy it again.")
-        cells = cells[cells.notna().any(axis=1)]
-        if not any(map(pd.api.types.is_numeric_dtype, cells.dtypes)):  # as where two files were joined
-            repeats = cells[width - 1].map(plain).eq(plain(self.columns[-1]))
-            cells = cells[~repeats]
         return cells
 
     def _too_wide(self, line: int) -> DataError:
@@ -132,15 +152,15 @@ class TextTable:
         return text.str.replace(",", ".")
 
 
-def _has_decimal_commas(body: str, separator: str) -> bool:
+def _has_decimal_commas(pieces: Sequence[str], separator: str) -> bool:
     """Whether some cell is a number whose comma cannot be grouping thousands, or semicolons say as much."""
     edge = '"' if separator == "," else r'[\s";|]'
-    if ("," if separator != "," else '"') not in body:
+    if not any(("," if separator != "," else '"') in piece for piece in pieces):
         return False
 
     def numbers(mark: str) -> Iterator[str]:
         pattern = rf"{edge}([+\-−]?\d*{mark}\d+)(?:[eE][+-]?\d+)?(?={edge})"
-        return (match[1] for match in re.finditer(pattern, f"\n{body}\n"))
+        return (match[1] for piece in pieces for match in re.finditer(pattern, f"\n{piece}\n"))
 
     if any(not re.fullmatch(_GROUPED % ",", number) for number in numbers(",")):
         return True
