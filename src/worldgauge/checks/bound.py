@@ -141,6 +141,10 @@ def notes(study: Study, gathered: Gathered) -> list[str]:
         return []
     if "kl/floored" not in gathered.sums:
         return ["There is no ELBO: the decoder gives a point, and a squared error is not a likelihood."]
+    if study.runner is None:
+        return [
+            "There is no ELBO: a saved reconstruction does not show that a draw was decoded, as a bound needs."
+        ]
     if not study.traits.decodes_draws:
         return [
             "There is no ELBO: observe decodes the posterior's mean, and only decoding a draw gives a bound."

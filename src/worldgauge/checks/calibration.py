@@ -17,6 +17,7 @@ from worldgauge.stats.statistic import Intervals, Statistic
 BINS = 20
 """Of the PIT histogram. Each pair from the middle out is one more tenth of central coverage."""
 LEVELS = np.linspace(0, 1, BINS // 2 + 1)
+_INSIDE = 1.0 * (np.abs(np.arange(BINS) - (BINS - 1) / 2)[:, None] < np.arange(len(LEVELS)))
 LEAST_COVERAGE90 = 0.85
 MOST_COVERAGE50 = 0.6
 WIDE = 1.5
@@ -92,8 +93,7 @@ def _histogram(pit: np.ndarray, step: Step, columns: int) -> np.ndarray:
 
 def _central(histogram: np.ndarray) -> np.ndarray:
     """The mass inside each of `LEVELS`, along the last axis."""
-    pairs = histogram[..., BINS // 2 :] + histogram[..., BINS // 2 - 1 :: -1]
-    return np.concatenate([0 * pairs[..., :1], np.cumsum(pairs, axis=-1)], axis=-1)
+    return (histogram.reshape(-1, BINS) @ _INSIDE).reshape(*histogram.shape[:-1], -1)
 
 
 def coverage(gathered: Gathered, part: Slice) -> Statistic:
@@ -101,10 +101,17 @@ def coverage(gathered: Gathered, part: Slice) -> Statistic:
     return _from_histogram(gathered, part, central=True)
 
 
-def _from_histogram(gathered: Gathered, part: Slice, central: bool) -> Statistic:
+def _from_histogram(
+    gathered: Gathered, part: Slice, central: bool, weights: np.ndarray | None = None
+) -> Statistic:
+    """With `weights`, their sum over the dimensions."""
     tally = gathered.sums.tallies["pit"]
     assert tally.episodes is not None
-    totals = tally.total[part.units].reshape(len(part.units), gathered.sums.steps, -1, BINS)
+    totals = tally.total if part.whole else tally.total[part.units]
+    totals = totals.reshape(len(part.units), gathered.sums.steps, -1, BINS)
+    if weights is not None:
+        used = slice(None) if weights.all() else weights > 0
+        totals = weights[None, used] @ totals[:, :, used]
     totals = (_central(totals) if central else totals).swapaxes(-1, -2)
     return Statistic.mean_of(
         totals, tally.count[part.units, ..., None], tally.episodes[part.units, ..., None]
@@ -223,8 +230,8 @@ def _wide_note(study: Study, gathered: Gathered, whole: Slice) -> list[str]:
 
 def _exhibit(study: Study, gathered: Gathered, whole: Slice, weights: np.ndarray) -> dict[str, object]:
     """The reliability curve and the PIT histogram, [steps][levels or bins], over the uncertain dimensions."""
-    value, low, high, _ = coverage(gathered, whole).weighted(weights).intervals(0, 1)
-    histogram = _from_histogram(gathered, whole, central=False).weighted(weights).value
+    value, low, high, _ = _from_histogram(gathered, whole, True, weights).intervals(0, 1)
+    histogram = _from_histogram(gathered, whole, False, weights).value
     curves = {"observed": value, "low": low, "high": high, "pit": histogram}
     return {"steps": study.steps.tolist(), "levels": LEVELS.tolist()} | {
         name: array[..., 0].tolist() for name, array in curves.items()

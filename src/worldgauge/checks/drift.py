@@ -6,7 +6,7 @@ the model's error on its forecast, the starting observation, and a flexible fit'
 
 import numpy as np
 
-from worldgauge.checks.errors import Track, starting_obs
+from worldgauge.checks.errors import Track, lacks, starting_obs
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.judging import Claim, Code, evidence, judge
 from worldgauge.checks.recording import recorders, rooted
@@ -14,6 +14,7 @@ from worldgauge.checks.results import Finding, Meaning, Outcome
 from worldgauge.checks.soundness import is_deterministic, soundness
 from worldgauge.checks.study import Study
 from worldgauge.checks.units import Slice
+from worldgauge.models.layout import MOST_DIMENSIONS
 from worldgauge.rollout.engine import Rollouts
 from worldgauge.stats.statistic import Statistic
 
@@ -45,21 +46,36 @@ class Corrector(Tallier):
         super().__init__(study, rollouts, into)
         self._start = starting_obs(study, rollouts)
         # On other data drift gets no verdict, and the flexible fit is not worth its time.
-        judged = study.episodes.open_loop or is_deterministic(study, study.one_step_floor)
-        self._reference = Track(study.curved, self._start) if study.curved and judged else None
+        judged = not lacks(study, "context") and (
+            study.episodes.open_loop or is_deterministic(study, study.one_step_floor)
+        )
+        self._reference = Track(study.curved, self._start) if judged and study.curved else None
 
     def add(self, step: Step) -> None:
         layout, centre = self.study.layout, self.study.scale.mean
         self._start = self._start[step.kept]
         forecast = step.forecast
-        terms = np.empty((_TERMS, *forecast.mean.shape))
-        terms[0] = 1
-        terms[1] = layout.difference(forecast.mean, centre)
-        terms[2] = layout.difference(self._start, centre)
-        terms[3] = layout.difference(self._reference.advance(step), forecast.mean) if self._reference else 0
-        terms[4] = forecast.error
-        products = [step.rows.total(layout.pool(terms[i] * terms[j])) for i, j in zip(*_PAIRS, strict=True)]
-        self.sums.add_totals("corrector", step.rows, np.stack(products, axis=-1), step.index)
+        reference = self._reference.advance(step) if self._reference else None
+
+        def terms(rows: slice) -> np.ndarray:
+            mean = forecast.mean[rows]
+            each = np.empty((_TERMS, *mean.shape))
+            each[0] = 1
+            each[1] = layout.difference(mean, centre)
+            each[2] = layout.difference(self._start[rows], centre)
+            each[3] = 0 if reference is None else layout.difference(reference[rows], mean)
+            each[4] = forecast.error[rows]
+            return each
+
+        if len(layout.sizes) == 1 and layout.size > MOST_DIMENSIONS:
+            # A frame at a time stays in the cache, and one matrix product gives all its sums.
+            frames = (terms(slice(row, row + 1))[:, 0] for row in range(len(forecast.mean)))
+            totals = step.rows.total(np.array([(each @ each.T)[_PAIRS] for each in frames]) / layout.size)
+        else:
+            each = terms(slice(None))
+            pairs = zip(*_PAIRS, strict=True)
+            totals = np.stack([step.rows.total(layout.pool(each[i] * each[j])) for i, j in pairs], axis=-1)
+        self.sums.add_totals("corrector", step.rows, totals, step.index)
 
 
 def _add_removed(study: Study, gathered: Gathered) -> None:
@@ -67,17 +83,19 @@ def _add_removed(study: Study, gathered: Gathered) -> None:
     sums = gathered.sums
     products, before = sums.tallies["corrector"], sums.tallies["squared/model"]
     packed = products.total.reshape(sums.units, sums.steps, -1, len(_PAIRS[0]))
-    gram = np.empty((*packed.shape[:-1], _TERMS, _TERMS))
-    gram[..., _PAIRS[0], _PAIRS[1]] = gram[..., _PAIRS[1], _PAIRS[0]] = packed
+    folds = [study.units.folds == fold for fold in range(study.units.fold_count)]
+    by_fold = np.array([packed[members].sum(0) for members in folds])
+    gram = np.empty((*by_fold.shape[:-1], _TERMS, _TERMS))
+    gram[..., _PAIRS[0], _PAIRS[1]] = gram[..., _PAIRS[1], _PAIRS[0]] = by_fold
     after = np.empty_like(before.total)
-    for fold in range(study.units.fold_count):
-        held_out = study.units.folds == fold
-        others = gram[~held_out].sum(0)
+    for fold, held_out in enumerate(folds):
+        others = np.delete(gram, fold, axis=0).sum(0)
         others = np.where(np.isfinite(others).all((-1, -2), keepdims=True), others, 0)
         normal = others[..., :-1, :-1] * (1 + 1e-8 * np.eye(_TERMS - 1)) + 1e-300 * np.eye(_TERMS - 1)
         slopes = np.linalg.solve(normal, others[..., :-1, -1:])[..., 0]
         residual = np.concatenate([-slopes, np.ones_like(slopes[..., :1])], axis=-1)
-        after[held_out] = np.einsum("sdi,usdij,sdj->usd", residual, gram[held_out], residual)
+        weights = residual[..., _PAIRS[0]] * residual[..., _PAIRS[1]] * (1 + (_PAIRS[0] != _PAIRS[1]))
+        after[held_out] = np.einsum("usdp,sdp->usd", packed[held_out], weights)
     sums.tallies["removed"] = type(before)(before.total - after, before.count, before.episodes)
 
 

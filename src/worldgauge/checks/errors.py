@@ -28,6 +28,15 @@ MEANINGS = {
 }
 
 
+def lacks(study: Study, what: str) -> bool:
+    """Whether saved rollouts came without something that a live model's always have.
+
+    That is the "context" observation, the one before it ("velocity"), the "last reward", the "context latent",
+    or any "transitions" between two known observations. Nothing may be reported that would rest on it.
+    """
+    return what in getattr(study, "absent", ())
+
+
 def starting_obs(study: Study, rollouts: Rollouts, back: int = 0) -> np.ndarray:
     """The flat observation that each rollout starts from, or the one `back` before it where there is one."""
     block = rollouts.block
@@ -59,12 +68,16 @@ class BaselineErrors(Tallier):
         super().__init__(study, rollouts, into)
         self._last = starting_obs(study, rollouts)
         self._velocity = study.layout.difference(self._last, starting_obs(study, rollouts, back=1))
-        self._linear = study.linear and Track(study.linear, self._last)
+        needs = {"persistence": "context", "constant_velocity": "velocity"}
+        self._unknown = [subject for subject, need in needs.items() if lacks(study, need)]
+        self._linear = not lacks(study, "context") and study.linear and Track(study.linear, self._last)
 
     def add(self, step: Step) -> None:
         layout = self.study.layout
         self._last, self._velocity = self._last[step.kept], self._velocity[step.kept]
         for subject, forecast in zip(SUBJECTS[1:], self._forecasts(step), strict=False):
+            if subject in self._unknown:
+                continue
             error = layout.difference(forecast, step.forecast.target)
             self.sums.add(f"absolute/{subject}", step.rows, layout.pool(np.abs(error, out=error)), step.index)
             self.sums.add(

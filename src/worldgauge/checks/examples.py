@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from worldgauge.checks.errors import starting_obs
+from worldgauge.checks.errors import lacks, starting_obs
 from worldgauge.checks.frames import data_range
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.study import Study
@@ -130,7 +130,7 @@ def _thinned(pool: list[_Candidate], count: int) -> list[_Candidate]:
 
 
 def exhibit(study: Study, gathered: Gathered) -> list[dict[str, Any]]:
-    skip = study.frame_skip
+    skip, first = study.frame_skip, int(lacks(study, "context"))
     return [
         {
             "rank": rank,
@@ -139,9 +139,13 @@ def exhibit(study: Study, gathered: Gathered) -> list[dict[str, Any]]:
             else int(study.positions[candidate.episode]),
             "start": candidate.start * skip,
             "nrmse": float(np.sqrt(candidate.error)),
-            "steps": [step * skip for step in range(candidate.curves.shape[1])],
+            "steps": [step * skip for step in range(first, candidate.curves.shape[1])],
             "dimensions": [study.layout.names[index] for index in shown_dimensions(study)],
-            **dict(zip(("truth", "mean", "std"), candidate.curves.swapaxes(1, 2).tolist(), strict=True)),
+            **dict(
+                zip(
+                    ("truth", "mean", "std"), candidate.curves[:, first:].swapaxes(1, 2).tolist(), strict=True
+                )
+            ),
             "frames": [
                 {
                     "step": int(step) * skip,
@@ -150,6 +154,7 @@ def exhibit(study: Study, gathered: Gathered) -> list[dict[str, Any]]:
                     "difference": png(np.maximum(truth, predicted) - np.minimum(truth, predicted)),
                 }
                 for step, (truth, predicted) in candidate.frames.items()
+                if step >= first
             ],
         }
         for rank, candidate in zip(

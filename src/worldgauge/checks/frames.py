@@ -3,7 +3,7 @@
 import numpy as np
 
 from worldgauge import metrics
-from worldgauge.checks.errors import starting_obs
+from worldgauge.checks.errors import lacks, starting_obs
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.recording import Recorder
 from worldgauge.checks.results import MODEL, Meaning
@@ -44,7 +44,8 @@ class FrameScores(Tallier):
         if not self._images:
             return
         self._last = self._last[step.kept]
-        for subject, forecast in ((MODEL, step.forecast.mean), ("persistence", self._last)):
+        repeated = {} if lacks(self.study, "context") else {"persistence": self._last}
+        for subject, forecast in {MODEL: step.forecast.mean, **repeated}.items():
             scores = []
             for field in self._images:
                 pair = field.frames(forecast), field.frames(step.forecast.target)

@@ -4,6 +4,7 @@ import numpy as np
 
 from worldgauge.checks import bound, latents, probes
 from worldgauge.checks.check import Check
+from worldgauge.checks.errors import lacks
 from worldgauge.checks.gathering import Gathered, Tallier
 from worldgauge.checks.judging import NEGLIGIBLE, Claim, Code, evidence, judge, too_few
 from worldgauge.checks.probes import Probes
@@ -100,19 +101,23 @@ def _conclude(study: Study, gathered: Gathered) -> Outcome:
 
 def _judge(outcome: Outcome, study: Study, gathered: Gathered, fitted: Probes) -> None:
     parts = [part for part in study.units.slices if part.judged]
-    varies = study.scale.live.any()
+    # A collapse is judged against how well the observations can be forecast.
+    blind = "" if study.scale.live.any() else "No observation varies."
+    if lacks(study, "transitions"):
+        blind = "It needs the true observations of two steps in a row."
+    varies = not blind
     claims = [
         _posterior_claim(study, gathered, fitted, part) for part in parts if "kl" in gathered.sums and varies
     ]
-    lacks = "" if claims else "There is no KL: the prior and the posterior must both be distributions."
-    if judge(outcome, POSTERIOR_COLLAPSE, claims, lacks) == "found":
+    no_kl = "There is no KL: the prior and the posterior must both be distributions."
+    if judge(outcome, POSTERIOR_COLLAPSE, claims, blind if "kl" in gathered.sums else no_kl) == "found":
         outcome.verdicts.append(
             REPRESENTATION_COLLAPSE.verdict("withheld", "The posterior's collapse explains it.")
         )
     else:
         # A probe is fitted on all tasks at once, so it is judged on all of them.
         claims = _representation_claims(study, gathered, fitted, parts[0]) if varies else []
-        judge(outcome, REPRESENTATION_COLLAPSE, claims, "" if claims else "No observation varies.")
+        judge(outcome, REPRESENTATION_COLLAPSE, claims, blind)
     if not latents.has_latents(study):
         outcome.verdicts.append(
             PRIOR_MISMATCH.verdict("withheld", "It needs a latent from both observe and imagine.")
@@ -191,7 +196,7 @@ def _representation_claims(study: Study, gathered: Gathered, fitted: Probes, who
     margin = (HELD_WHEN_FLAT if is_flat else HELD_WHEN_EMPTY) * predictable
     # Where next to nothing can be predicted, a state has nothing to hold.
     claims = [Claim(whole, [margin - held], describe, material=predictable > HELD_WHEN_EMPTY)]
-    if latents.has_latents(study) and "kl" not in gathered.sums:
+    if latents.has_latents(study) and "kl" not in gathered.sums and not lacks(study, "context latent"):
         claims.append(_one_point_claim(study, gathered, whole, numbers))
     return claims
 

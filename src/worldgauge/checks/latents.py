@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from worldgauge.checks.errors import lacks
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.recording import Recorder, rooted, squared
 from worldgauge.checks.results import MODEL, Meaning
@@ -115,6 +116,8 @@ def record_errors(record: Recorder, gathered: Gathered) -> dict[str, Intervals]:
     """Record the errors of the model and of repeating the latent, and give back the scaled ones."""
     both, curves = gathered.mean("latent/errors", record.part), {}
     for subject, error in ((MODEL, both[:, :1]), ("persistence", both[:, 1:])):
+        if subject != MODEL and lacks(record.study, "context latent"):
+            continue
         curves[subject] = scaled(record.study, gathered, error)
         record.add("latent/mse", squared(error), subject)
         record.add("latent/nrmse", curves[subject], subject)

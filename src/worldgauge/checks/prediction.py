@@ -143,7 +143,7 @@ def _record(record: Recorder, gathered: Gathered) -> None:
         if record.lists(len(sizes)):
             each = gathered.mean("nll/dimension", part).intervals()
             record.add("obs/nll", each, dimensions=study.layout.names, note=note)
-    if study.scale.live.any() and "squared/mean" in gathered.sums:
+    if study.scale.live.any() and "squared/persistence" in gathered.sums:
         best = _best_unfitted(study, gathered, part)
         for subject in (name for name in errors.subjects(gathered) if name not in UNFITTED):
             record.add(
@@ -154,7 +154,11 @@ def _record(record: Recorder, gathered: Gathered) -> None:
 
 
 def _best_unfitted(study: Study, gathered: Gathered, part: Slice) -> Statistic:
-    return Statistic.least([errors.normalised(study, gathered, part, subject) for subject in UNFITTED])
+    return Statistic.least([errors.normalised(study, gathered, part, each) for each in _unfitted(gathered)])
+
+
+def _unfitted(gathered: Gathered) -> list[str]:
+    return [subject for subject in errors.subjects(gathered) if subject in UNFITTED]
 
 
 def _bias_claim(study: Study, gathered: Gathered, part: Slice) -> Claim:
@@ -181,6 +185,10 @@ def _bias_claim(study: Study, gathered: Gathered, part: Slice) -> Claim:
 
 
 def _judge_skill(outcome: Outcome, study: Study, gathered: Gathered) -> None:
+    if errors.lacks(study, "context"):
+        reason = "The baselines start from the last observation that the model saw. Give it as context=."
+        outcome.verdicts.append(NO_SKILL.verdict("withheld", reason))
+        return
     parts = [part for part in study.units.slices if part.judged]
     results = [_skill_verdict(study, gathered, part, FALSE_ALARMS / len(parts)) for part in parts]
     if finding := next((result for result in results if isinstance(result, Finding)), None):
@@ -223,7 +231,10 @@ def _skill_verdict(study: Study, gathered: Gathered, part: Slice, tail: float) -
         return NO_SKILL.verdict("withheld", reason)
     # It must fail at every step at once, so these bounds need no allowance for their number.
     fails = np.any(
-        [_excess(study, gathered, part, b, 1 - SKILL_MARGIN, best).bounds(0.01)[0] > 0 for b in UNFITTED],
+        [
+            _excess(study, gathered, part, b, 1 - SKILL_MARGIN, best).bounds(0.01)[0] > 0
+            for b in _unfitted(gathered)
+        ],
         axis=0,
     )
     gained = enough & (gain.bounds(per_step)[0] > 0)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from worldgauge.checks import latents
+from worldgauge.checks.errors import lacks
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.recording import Recorder
 from worldgauge.checks.results import Meaning
@@ -94,6 +95,8 @@ class ProbeSample(Tallier):
                 ("previous", latents.observed(step, back=1)),
             ):
                 columns[name] = sketch(values[chosen], MOST_LATENTS)
+            if lacks(study, "context latent"):
+                columns["previous"] = columns["previous"][:, :0]
         self.kept["probes"].append(columns)
 
 

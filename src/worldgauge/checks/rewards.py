@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from worldgauge.checks.errors import lacks
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.recording import Recorder, squared
 from worldgauge.checks.results import MODEL, Meaning
@@ -43,7 +44,7 @@ class RewardErrors(Tallier):
 
 
 def record_reward_errors(record: Recorder, gathered: Gathered) -> None:
-    for subject in (MODEL, "persistence", "mean"):
+    for subject in (MODEL, "mean") if lacks(record.study, "last reward") else (MODEL, "persistence", "mean"):
         both = gathered.mean(f"reward/{subject}", record.part)
         record.add("reward/mse", squared(both[:, :1]), subject)
         record.add("reward/mae", squared(both[:, 1:]), subject)

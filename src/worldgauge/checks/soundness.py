@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from worldgauge.checks.gathering import Gathered, Tallier
+from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.study import Study
 from worldgauge.checks.units import Slice
-from worldgauge.stats.sums import Rows
 
 MOST_ENDED = 0.05
 MOST_ENDED_WHEN_WEIGHTED = 0.3
@@ -23,12 +22,16 @@ NOISE_OF_CHANGE = 0.1
 class Endings(Tallier):
     """By step, the share of rollouts whose episode the world had already ended."""
 
+    def add(self, step: Step) -> None:
+        if not step.index:
+            self._rows = step.rows
+
     def close(self) -> None:
         rollouts = self.rollouts
         past_the_end = rollouts.length[:, None] <= np.arange(self.study.schedule.horizon)
         # A recording that does not say why an episode ended may hide a termination.
         ended = past_the_end & (rollouts.block.terminated[rollouts.episode, None] != 0)
-        self.sums.add_steps("ended", Rows(rollouts.episode), ended, ended | ~past_the_end)
+        self.sums.add_steps("ended", self._rows, ended, ended | ~past_the_end)
 
 
 class Soundness(NamedTuple):
@@ -53,7 +56,7 @@ def soundness(study: Study, gathered: Gathered, part: Slice) -> Soundness:
     ended = gathered.mean("ended", part).value
     weighted = study.schedule.particles > 1 and study.traits.prior.terminated is not None
     few_ended = ended <= (MOST_ENDED_WHEN_WEIGHTED if weighted else MOST_ENDED)
-    if (study.episodes.open_loop and (few_ended | np.isnan(ended)).all()) or _shown_deterministic(
+    if (study.episodes.open_loop and (few_ended | np.isnan(ended)).all()) or shown_deterministic(
         study, gathered
     ):
         return Soundness(index >= 0, "")
@@ -71,7 +74,7 @@ def soundness(study: Study, gathered: Gathered, part: Slice) -> Soundness:
     )
 
 
-def _shown_deterministic(study: Study, gathered: Gathered) -> bool:
+def shown_deterministic(study: Study, gathered: Gathered) -> bool:
     error = study.one_step_floor
     if "squared/model" in gathered.sums:
         error = np.fmin(error, gathered.mean("squared/model", study.units.slices[0]).value[0])

@@ -97,7 +97,8 @@ class FittedDynamics:
         following = self._fit.predict(self._curves(features) if self._curves else features, folds)
         following += obs
         if self._pull is not None:
-            following += self._pull[folds] * (obs - self._mean)
+            for row, fold in enumerate(folds):  # a frame at a time stays in the cache
+                following[row] += self._pull[fold] * (obs[row] - self._mean)
         following = self._layout.nearest(following, self._mean)
         return np.clip(following, *self._range) if self._range else following
 

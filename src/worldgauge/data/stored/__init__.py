@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from worldgauge.data.access import listing, reading, some
 from worldgauge.data.stored import binary, hdf5, media, tensors
 from worldgauge.data.stored.lazy import Arrays, LazyArray
 from worldgauge.data.stored.media import Clips
 from worldgauge.errors import DataError
 
-__all__ = ["Arrays", "Clips", "LazyArray", "container_of", "open_arrays"]
+__all__ = ["Arrays", "Clips", "LazyArray", "container_of", "open_arrays", "read_labels"]
 
 _OPENERS = {
     "npy": binary.open_npy,
@@ -55,6 +57,28 @@ def open_arrays(path: str | os.PathLike[str]) -> Iterator[Arrays]:
                 )
             arrays = _open_folder(path, stack) if kind == "folder" else _OPENERS[kind](path, stack)
         yield arrays
+
+
+def read_labels(path: Path, name: str) -> np.ndarray:
+    """An entry of text, which `open_arrays` leaves out. A pickled one is refused."""
+    with reading(path):
+        kind = container_of(path)
+        if kind == "hdf5":
+            with hdf5.open_file(path) as file:
+                return np.asarray(file[name].asstr()[()], str)
+        if kind in ("npz", "npy", "folder"):
+            file = path / f"{name}.npy" if kind == "folder" else path
+            with open_arrays(file) as arrays:
+                is_text = "holds text" in arrays.skipped[name]
+            if is_text and kind == "npz":
+                with np.load(file) as archive:
+                    return archive[name].astype(str)
+            if is_text:
+                return np.load(file).astype(str)
+        raise DataError(
+            f"{name!r} is stored as Python objects, which are never loaded. Save whole numbers, or in NumPy "
+            "np.array(labels, dtype=str)."
+        )
 
 
 def _open_folder(folder: Path, stack: ExitStack) -> Arrays:

@@ -24,6 +24,7 @@ _MAX_DEFLATE_RATIO = 1100  # deflate cannot pass 1032 to 1
 
 Fill = Callable[[int, np.ndarray], None]
 """Fills a byte buffer from an offset."""
+Read = Callable[[int, int], np.ndarray]
 
 
 def open_npy(path: Path, stack: ExitStack) -> Arrays:
@@ -89,7 +90,19 @@ def _npy(path: Path, name: str, stream: IO[bytes], size: int, fill: Fill) -> Laz
     _refuse_false_size(name, shape, dtype, size - offset)
     if by_column and len(shape) > 1:
         return LazyArray(path, name, shape, dtype, _column_major(fill, offset, shape, dtype))
-    return LazyArray(path, name, shape, dtype, _row_major(fill, offset, math.prod(shape[1:]), dtype))
+    return _in_order(path, name, shape, dtype, lambda width: _row_major(fill, offset, width, dtype))
+
+
+def _in_order(
+    path: Path, name: str, shape: tuple[int, ...], dtype: np.dtype, reader: Callable[[int], Read]
+) -> LazyArray:
+    """A row-major array, where `reader(width)` reads it as rows of that many elements."""
+    inner = reader(math.prod(shape[2:]))
+
+    def read_within(row: int, start: int, stop: int) -> np.ndarray:
+        return inner(row * shape[1] + start, row * shape[1] + stop)
+
+    return LazyArray(path, name, shape, dtype, reader(math.prod(shape[1:])), read_within)
 
 
 def _refuse_false_size(name: str, shape: tuple[int, ...], dtype: np.dtype, held: int) -> None:
@@ -152,13 +165,14 @@ def open_safetensors(path: Path, stack: ExitStack) -> Arrays:
         shape, dtype = tuple(entry["shape"]), np.dtype(_SAFETENSORS_DTYPES[entry["dtype"]])
         begin, end = (start + offset for offset in entry["data_offsets"])
         _refuse_false_size(name, shape, dtype, min(end, size) - begin)
-        read = _row_major(functools.partial(_fill, file), begin, math.prod(shape[1:]), dtype)
+        reader: Callable[[int], Read]
+        reader = functools.partial(_row_major, functools.partial(_fill, file), begin, dtype=dtype)
         if entry["dtype"] == "BF16":
-            read, dtype = functools.partial(_widened, read), np.dtype(np.float32)
-        arrays[name] = LazyArray(path, name, shape, dtype, read)
+            reader, dtype = functools.partial(_widened, reader), np.dtype(np.float32)
+        arrays[name] = _in_order(path, name, shape, dtype, reader)
     return Arrays(arrays, skipped)
 
 
-def _widened(read: Callable[[int, int], np.ndarray], start: int, stop: int) -> np.ndarray:
+def _widened(reader: Callable[[int], Read], width: int) -> Read:
     """A bfloat16 is the upper half of a float32."""
-    return (read(start, stop).astype(np.uint32) << 16).view(np.float32)
+    return lambda start, stop: (reader(width)(start, stop).astype(np.uint32) << 16).view(np.float32)

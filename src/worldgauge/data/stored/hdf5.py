@@ -53,7 +53,11 @@ def lazy_dataset(dataset: Any, path: Path) -> LazyArray:
         with naming_missing_filters(dataset.id):
             return np.asarray(dataset[start:stop] if dataset.shape else dataset[()])
 
-    array = LazyArray(path, name, dataset.shape, dataset.dtype, read)
+    def read_within(row: int, start: int, stop: int) -> np.ndarray:
+        with naming_missing_filters(dataset.id):
+            return dataset[row, start:stop]
+
+    array = LazyArray(path, name, dataset.shape, dataset.dtype, read, read_within)
     if array.nbytes > _ALWAYS_ALLOWED and not dataset.is_virtual:
         held = min(dataset.id.get_storage_size(), path.stat().st_size)
         if array.nbytes > _MAX_RATIO * held:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,11 +24,13 @@ class LazyArray:
         shape: tuple[int, ...],
         dtype: Any,
         read: Callable[[int, int], np.ndarray],
+        read_within: Callable[[int, int, int], np.ndarray] | None = None,
     ) -> None:
         self.path, self.name = path, name
         self.shape = tuple(int(size) for size in shape)
         self.dtype = np.dtype(dtype).newbyteorder("=")
         self._read = read  # rows [start, stop); an array with no axes counts as one row
+        self._read_within = read_within or (lambda row, start, stop: self[row][start:stop])
 
     @property
     def ndim(self) -> int:
@@ -61,6 +64,10 @@ class LazyArray:
         runs = np.split(wanted, np.flatnonzero(np.diff(wanted) > 1) + 1)
         parts = [self._rows(int(run[0]), int(run[-1]) + 1) if run.size else self._rows(0, 0) for run in runs]
         return np.concatenate(parts)[order][:, *rest]
+
+    def row(self, index: int) -> "LazyArray":
+        """One row, itself unread, for an array that is to be walked along its second axis."""
+        return LazyArray(self.path, self.name, self.shape[1:], self.dtype, partial(self._read_within, index))
 
     def _rows(self, start: int, stop: int) -> np.ndarray:
         shape = (stop - start, *self.shape[1:])

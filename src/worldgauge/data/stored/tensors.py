@@ -55,10 +55,13 @@ class _Mapped:
         )
         return np.array((tensor.float() if exotic else tensor).numpy(), order="C")
 
-    def read(self, name: str, start: int, stop: int) -> np.ndarray:
+    def read_within(self, name: str, row: int, start: int, stop: int) -> np.ndarray:
+        return self.read(name, start, stop, row)
+
+    def read(self, name: str, start: int, stop: int, row: int | None = None) -> np.ndarray:
         if self.bytes_read > _REMAP_AFTER:
             self.load()
-        entry = self.entries[name]
+        entry = self.entries[name] if row is None else self.entries[name][row]
         if isinstance(entry, list | tuple):
             rows = self.as_array(self.torch.stack(entry[start:stop]))
         else:
@@ -84,5 +87,6 @@ def open_pt(path: Path, stack: ExitStack) -> Arrays:
         else:
             shape = (len(entry), *parts[0].shape) if listed else tuple(entry.shape)
             dtype = file.as_array(parts[0].new_empty(0)).dtype
-            arrays[name] = LazyArray(path, name, shape, dtype, functools.partial(file.read, name))
+            readers = functools.partial(file.read, name), functools.partial(file.read_within, name)
+            arrays[name] = LazyArray(path, name, shape, dtype, *readers)
     return Arrays(arrays, skipped)

@@ -1,0 +1,119 @@
+"""Scoring rollouts that were saved earlier."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from worldgauge.checks import suite
+from worldgauge.checks.study import Options
+from worldgauge.data.episodes import Episode, Episodes
+from worldgauge.errors import DataError, WorldgaugeError
+from worldgauge.evaluation.arguments import as_episodes, number, whole_number
+from worldgauge.evaluation.assembly import assemble, describe
+from worldgauge.evaluation.saved_checks import run_checks
+from worldgauge.evaluation.saved_keys import PREDICTION, TARGET, Entries
+from worldgauge.evaluation.saved_rollouts import Saved
+from worldgauge.evaluation.saved_study import SavedStudy, saved_study
+from worldgauge.report.progress import progress_bars
+from worldgauge.report.report import Report
+from worldgauge.report.storage import require_free
+
+
+def score(
+    prediction: Any,
+    target: Any = None,
+    *,
+    sample_axis: int | None = None,
+    open_loop: bool | None = None,
+    data_range: float | None = None,
+    names: Sequence[str] | None = None,
+    angles: Sequence[int | str] | None = None,
+    ignore: str | Sequence[str] = (),
+    checks: str | Sequence[str] | None = None,
+    tolerance: float = 0.5,
+    discount: float | None = None,
+    beta: float = 1.0,
+    free_bits: float = 1.0,
+    seed: int = 0,
+    name: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+    **arrays: Any,
+) -> Report:
+    """Put saved rollouts, shaped [rollouts, steps, ...], through every check that they allow.
+
+    Args:
+        prediction: an array or a tensor, a distribution, a `Prediction`, a dict of named arrays, or a file, a
+            folder or "FILE:KEY". Files are read a block at a time. Alone, it must hold the target too.
+        target: what happened at the same steps, in any of those forms, or as `Episodes`.
+        sample_axis: the axis of the prediction that holds samples.
+        open_loop: True says that the actions did not react to the observations.
+        data_range: the span of frames that are not uint8.
+        names, angles: as for `Episodes`.
+        ignore: names in the files that are to be left unread. Any other unknown name is an error.
+        **arrays: more arrays or "FILE:KEY", under the names that files use (docs/scoring.md has them all):
+            `context`, the last observation that the model saw, which the baselines start from; `lengths`;
+            `action`; `episode`, which marks the rollouts that share one; `task`; `split`; `std`; `prior`;
+            `posterior`; `prediction_reward` and `target_reward`.
+
+    The other arguments are those of `evaluate`.
+    """
+    started, chosen = time.perf_counter(), suite.choose(checks)
+    options = Options(
+        seed=whole_number("seed", seed, least=0),
+        tolerance=number("tolerance", tolerance),
+        beta=number("beta", beta, zero=True),
+        free_bits=number("free_bits", free_bits, zero=True),
+        discount=None if discount is None else number("discount", discount, most=1),
+        data_range=None if data_range is None else number("data_range", data_range),
+    )
+    if isinstance(sample_axis, bool) or not isinstance(sample_axis, int | np.integer | None):
+        raise WorldgaugeError(f"sample_axis is {sample_axis!r}. Give the number of an axis.")
+    if out is not None:
+        require_free(Path(out))
+    first = target[0] if isinstance(target, list | tuple) and target else target
+    episodes = as_episodes("target", target) if isinstance(first, Episode | Episodes) else None
+
+    with ExitStack() as files, progress_bars(progress) as advance, np.errstate(all="ignore"):
+        entries = Entries(files, [ignore] if isinstance(ignore, str) else list(ignore))
+        entries.add_side(prediction, PREDICTION if target is not None else None)
+        if target is not None and episodes is None:
+            entries.add_side(target, TARGET)
+        for key, value in arrays.items():
+            entries.add_keyword(key, value)
+        study = saved_study(
+            Saved(entries, episodes, sample_axis), episodes, options, open_loop, names, angles
+        )
+        study.progress = advance
+        results = run_checks(study, chosen)
+        if checks is None and not results.outcomes:
+            raise DataError(f"No check can run on these arrays. {results.skipped['horizon']}")
+        data = _describe(study, prediction if target is None else target)
+
+    if entries.unread and results.outcomes:
+        next(iter(results.outcomes.values())).notes.append(f"Not read: {'; '.join(entries.unread[:20])}.")
+    schedule = {"horizon": study.schedule.horizon, "particles": study.schedule.particles}
+    settings = {"checks": [check.name for check in chosen], **schedule, **asdict(options)}
+    name = (Path(prediction).stem if _is_path(prediction) else "rollouts") if name is None else str(name)
+    report = assemble(name, results, settings, data, {"seconds": time.perf_counter() - started})
+    if out is not None:
+        report.save(Path(out))
+    return report
+
+
+def _is_path(given: Any) -> bool:
+    return isinstance(given, str | os.PathLike)
+
+
+def _describe(study: SavedStudy, target: Any) -> dict[str, Any]:
+    data = describe(study.episodes) | {"rollouts": study.rollout_count}
+    if study.positions is None:
+        data["source"] = os.fspath(target) if _is_path(target) else None
+        data["transitions"] = int(study.placement.length.sum())
+    return data if study.groups is None else data | {"episodes": int(study.groups.max()) + 1}

@@ -1,0 +1,118 @@
+"""The checks' shared pass over saved rollouts.
+
+There may be as many episodes as rollouts, so sums by episode would be larger than the rollouts themselves.
+Each batch is ordered by unit of evidence, and summed straight into the units.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from worldgauge.checks.gathering import Gathered, Step, Tallier, _walk
+from worldgauge.errors import DataError
+from worldgauge.evaluation.saved_rollouts import POSTERIOR, PRIOR, Saved
+from worldgauge.evaluation.saved_study import SavedStudy
+from worldgauge.models.heads import mean_of
+from worldgauge.models.protocol import Prediction
+from worldgauge.rollout.blocks import Block
+from worldgauge.rollout.engine import Rollouts
+from worldgauge.stats.sums import Rows
+
+
+class _UnitRows(Rows):
+    def total(self, values: np.ndarray) -> np.ndarray:
+        """Adds every unit's first row, then every second one: far faster than a reduction for each short run."""
+        if self.count.max() > len(self.count):
+            return super().total(values)
+        total = values[self.first].astype(np.float64, copy=False)
+        for rank in range(1, self.count.max()):
+            has = slice(None) if rank < self.count.min() else self.count > rank
+            total[has] += values[self.first[has] + rank]
+        return total
+
+
+class _ByUnit(Tallier):
+    """It goes first, and tells the others where to sum each row."""
+
+    def add(self, step: Step) -> None:
+        episodes = self.rollouts.block.indices[self.rollouts.episode[step.running]]
+        step.rows = _UnitRows(self.study.units.of_episode[episodes])
+
+
+def gather(study: SavedStudy, talliers: Sequence[type[Tallier]]) -> Gathered:
+    whole, done = Gathered.empty(study, study.units.count), 0
+    context_latents = _context_latents(study.saved)
+    for number, indices in enumerate(study.blocks):
+        block, part = Block(study.episodes, indices), Gathered(whole.sums)
+        for rows, episode in batches(study, block, study.schedule.batch // study.schedule.particles):
+            study.progress("Scoring", done, study.rollout_count)
+            rollouts = _read(study, block, rows, episode, context_latents)
+            made = [tallier(study, rollouts, part) for tallier in (_ByUnit, *talliers)]
+            _walk(study, rollouts, made, (study.options.seed, done))
+            done += len(rows)
+        whole.absorb(study, number, Gathered(Gathered.empty(study, len(indices)).sums, part.kept), talliers)
+    study.progress("Scoring", done, study.rollout_count)
+    reaching = episodes_by_unit(study)[..., None]
+    for tally in whole.sums.tallies.values():
+        tally.episodes = np.where(tally.count > 0, reaching[:, : tally.count.shape[1]], 0)
+    return whole
+
+
+def episodes_by_unit(study: SavedStudy) -> np.ndarray:
+    """[units, steps]: the user's episodes that have a rollout of at least so many steps."""
+    placement = study.placement
+    owner = placement.episode if study.groups is None else study.groups
+    longest, unit = np.zeros((2, owner.max() + 1), int)
+    np.maximum.at(longest, owner, placement.length)
+    unit[owner] = study.units.of_episode[placement.episode]
+    steps = range(study.schedule.horizon)
+    return np.column_stack([np.bincount(unit, longest > step, study.units.count) for step in steps])
+
+
+def batches(study: SavedStudy, block: Block, size: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The block's rollouts, ordered by unit, with the place in the block of each one's episode."""
+    rows, order = np.flatnonzero(np.isin(study.placement.episode, block.indices)), np.argsort(block.indices)
+    for start in range(0, len(rows), size):
+        batch = rows[start : start + size]
+        batch = batch[np.argsort(study.units.of_episode[study.placement.episode[batch]], kind="stable")]
+        yield batch, order[np.searchsorted(block.indices, study.placement.episode[batch], sorter=order)]
+
+
+def _read(
+    study: SavedStudy, block: Block, rows: np.ndarray, episode: np.ndarray, context_latents: np.ndarray | None
+) -> Rollouts:
+    saved, time, length = study.saved, study.placement.time[rows], study.placement.length[rows]
+    prior, start = saved.reader(PRIOR, rows, saved.particles), block.first[episode] + time
+    observed, latents = saved.reader(POSTERIOR, rows, saved.particles)(0, slice(None)), None
+    if observed.latent is not None:
+        mean = mean_of(observed.latent)
+        latents = np.full((len(block.action), mean[0].size), np.nan, np.result_type(mean, np.float32))
+
+    def steps() -> Iterator[Prediction]:
+        draws = max([head.samples or 1 for head in saved.parts("posterior")], default=1)
+        posterior = saved.reader({"latent": "posterior"}, rows, draws)
+        for step in range(length.max()):
+            running = slice(None) if (length > step).all() else np.flatnonzero(length > step)
+            # Rollouts may overlap, so the rows that this step reads are written just before it.
+            if latents is not None:
+                if context_latents is not None:
+                    latents[start] = context_latents[rows]
+                seen = mean_of(posterior(step, running).latent)
+                latents[start[running] + step + 1] = seen.reshape(-1, draws, latents.shape[1]).mean(1)
+            yield prior(step, running)
+
+    return Rollouts(block, episode, time, length, steps(), posterior=observed, latents=latents)
+
+
+def _context_latents(saved: Saved) -> np.ndarray | None:
+    if "context_latent" not in saved.entries:
+        return None
+    if "posterior" not in saved.heads:
+        raise DataError(f"{saved.place('context_latent')} is of use only with a posterior. Give that too.")
+    latents, wanted = saved.small("context_latent"), (saved.count, *saved.heads["posterior"][""].shape[2:])
+    assert latents is not None
+    if latents.shape != wanted:
+        raise DataError(
+            f"{saved.place('context_latent')} has shape {latents.shape}. Give its mean, as {wanted}."
+        )
+    return latents.reshape(saved.count, -1)

@@ -1,0 +1,224 @@
+"""A study whose rollouts are read, a block at a time, and not made by a model."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from worldgauge.checks import study as live
+from worldgauge.checks.study import Options, Study
+from worldgauge.checks.units import Units
+from worldgauge.data.episodes import Episode, Episodes
+from worldgauge.errors import DataError
+from worldgauge.evaluation.saved_episodes import Placement, RolloutEpisodes, in_episodes
+from worldgauge.evaluation.saved_keys import PREDICTION, TARGET
+from worldgauge.evaluation.saved_rollouts import POSTERIOR, PRIOR, Saved
+from worldgauge.models.baselines import FittedDynamics, Transitions
+from worldgauge.models.layout import MOST_DIMENSIONS
+from worldgauge.rollout.blocks import Block
+from worldgauge.rollout.engine import Rollouts, Schedule
+from worldgauge.rollout.traits import Traits
+
+BLOCK_BYTES = 48 * 2**20
+STEP_ELEMENTS = 2**20
+"""In one step of a block, all arrays together."""
+MOST_BLOCK_ROWS = 2048
+
+
+@dataclass(kw_only=True)
+class SavedStudy(Study):
+    saved: Saved
+    placement: Placement
+    absent: frozenset[str] = frozenset()
+    """What a live model's episodes always have and these lack. `checks.errors.lacks` reads it."""
+    groups: np.ndarray | None = field(default=None)
+    """By episode of the study, the user's episode that it is part of, where that is not itself."""
+
+    @cached_property
+    def rollout_count(self) -> int:
+        return self.saved.count
+
+    @cached_property
+    def typical_length(self) -> int:
+        return int(np.sort(self.placement.length)[self.saved.count // 2])
+
+    @cached_property
+    def curved(self) -> FittedDynamics | None:
+        """Frames get no curves, so the same fit need not be made twice."""
+        return self.linear if self.layout.sizes.max() > MOST_DIMENSIONS else super().curved
+
+
+class _RolloutStudy(SavedStudy):
+    """Where each rollout stands in for an episode."""
+
+    episodes: RolloutEpisodes
+
+    @cached_property
+    def blocks(self) -> list[np.ndarray]:
+        """In the order of the files, which a compressed one needs."""
+        size = self.schedule.batch // self.schedule.particles
+        return np.split(np.arange(self.saved.count), range(size, self.saved.count, size))
+
+    @cached_property
+    def units(self) -> Units:
+        if self.groups is None:
+            return super().units
+        tags: dict[int, tuple[str | None, str | None]] = {}
+        for row, (group, episode) in enumerate(zip(self.groups.tolist(), self.episodes, strict=True)):
+            if tags.setdefault(group, (episode.split, episode.task)) != (episode.split, episode.task):
+                raise DataError(
+                    f"The task or the split of {self.saved.rollout(row)} differs from that of another rollout of "
+                    "its episode. Give each episode a number of its own, across all tasks and splits."
+                )
+        units = Units([tags[group] for group in range(len(tags))], self.capacity)
+        units.of_episode = units.of_episode[self.groups]
+        return units
+
+    @cached_property
+    def reward_moments(self) -> tuple[float, float] | None:
+        if self.episodes[0].reward is None:
+            return None
+        rewards = np.concatenate([e.reward[self.episodes.lead :] for e in self.episodes], dtype=float)  # type: ignore[index]
+        return float(rewards.mean()), float(rewards.var())
+
+    @cached_property
+    def linear(self) -> FittedDynamics | None:
+        return None if "transitions" in self.absent else super().linear
+
+    @cached_property
+    def one_step_change(self) -> np.ndarray:
+        return self.scale.variance * 0 if "transitions" in self.absent else super().one_step_change
+
+    @cached_property
+    def one_step_floor(self) -> np.ndarray:
+        return self.scale.variance if "transitions" in self.absent else super().one_step_floor
+
+    def _flat_batches(self) -> Iterator[np.ndarray]:
+        size = max(1, live.BATCH_ELEMENTS // self.layout.size)
+        for indices in self.blocks:
+            block = Block(self.episodes, indices)
+            rows = np.delete(np.arange(len(block.action)), [] if self.episodes.context else block.first)
+            for start in range(0, len(rows), size):
+                yield self.layout.flatten(block.obs(rows[start : start + size]))
+
+    @cached_property
+    def _sample(self) -> Transitions:
+        """Only of transitions that were given: the first of each episode may hold a placeholder."""
+        skipped = self.episodes.lead if self.episodes.context else 1
+        view = replace(self, episodes=_Tails(self.episodes, skipped))
+        vars(view).update(layout=self.layout, units=self.units, blocks=self.blocks)
+        return vars(Study)["_sample"].func(view)
+
+
+class _Tails(Episodes):
+    """The episodes without their first steps. One that has no others is never read."""
+
+    def __init__(self, episodes: RolloutEpisodes, skipped: int) -> None:
+        self._whole, self._skipped = episodes, skipped
+
+    @property
+    def lengths(self) -> np.ndarray:
+        return self._whole.lengths - self._skipped
+
+    def __getitem__(self, index: Any) -> Any:
+        episode, rest = self._whole[index], slice(self._skipped, None)
+        obs = episode.obs
+        return Episode(
+            {k: p[rest] for k, p in obs.items()} if isinstance(obs, dict) else obs[rest], episode.action[rest]
+        )
+
+
+def saved_study(
+    saved: Saved, episodes: Episodes | None, options: Options, open_loop: bool | None, names: Any, angles: Any
+) -> SavedStudy:
+    rows = _block_rows(saved)
+    absent = frozenset() if "context_latent" in saved.entries else frozenset({"context latent"})
+    kind, groups, positions = SavedStudy, None, None
+    if episodes is None:
+        episodes = RolloutEpisodes(saved, rows, bool(open_loop), names, angles or ())
+        kind, placement, absent = _RolloutStudy, episodes.placement, absent | episodes.absent
+        if (labels := saved.small("episode", labels=True)) is not None:
+            groups = np.unique(labels.astype(str) if labels.dtype.hasobject else labels, return_inverse=True)[
+                1
+            ]
+    else:
+        placement = in_episodes(saved, episodes)
+        positions, place = np.unique(placement.episode, return_inverse=True)
+        placement = replace(placement, episode=place)
+        episodes = Episodes(
+            episodes[positions],
+            episodes.open_loop if open_loop is None else open_loop,
+            names=episodes.names if names is None else names,
+            angles=episodes.angles if angles is None else angles,
+            source=episodes.source,
+        )
+    if isinstance(episodes, RolloutEpisodes) and not (
+        "action" in saved.entries or "target_policy" in saved.entries
+    ):
+        absent |= {"policy standard"} if saved.heads.pop(PRIOR["policy"], None) else set()
+    horizon, first = int(placement.length.max()), np.arange(min(saved.count, 16, rows))
+    schedule = Schedule(horizon, stride=horizon, particles=saved.particles, batch=rows * saved.particles)
+    prior, posterior = (
+        saved.reader(roles, first, 1 if roles is POSTERIOR else saved.particles)(0, slice(None))
+        for roles in (PRIOR, POSTERIOR)
+    )
+    study = kind(
+        episodes,
+        schedule,
+        Traits(prior, posterior, saved.sampled, 1),
+        _no_model,
+        options,
+        positions=positions,
+        saved=saved,
+        placement=placement,
+        absent=absent,
+        groups=groups,
+    )
+    _require_range(study)
+    return study
+
+
+def _no_model(block: Block, entropy: tuple[int, ...], forced: bool) -> Iterator[Rollouts]:
+    raise NotImplementedError("Saved rollouts are read by saved_pass.gather.")
+
+
+def _block_rows(saved: Saved) -> int:
+    heads = [head for role in saved.heads for head in saved.parts(role)]
+    row_bytes = sum(array.row_bytes for head in heads for array in head.arrays)
+    elements = max(int(np.prod(head.shape[2:])) for head in heads) * saved.particles
+    rows = min(BLOCK_BYTES // row_bytes, STEP_ELEMENTS // elements, MOST_BLOCK_ROWS)
+    blocks = -(-saved.count // max(1, rows))
+    return -(-saved.count // blocks)
+
+
+def _require_range(study: SavedStudy) -> None:
+    """Frames must be on one scale that is known, which is never guessed from their values."""
+    saved, span = study.saved, study.options.data_range
+    for part in study.layout.fields if PREDICTION in saved.heads else ():
+        if not part.is_image:
+            continue
+        head = saved.heads[PREDICTION][part.key]
+        truth = saved.place(TARGET) if TARGET in saved.heads else "the target"
+        uint8 = {head.place: head.arrays[0].dtype == np.uint8, truth: part.uint8}
+        floats, whole = ([place for place, flag in uint8.items() if flag == kind] for kind in (False, True))
+        if whole and span != 255 and (floats or span is not None):
+            raise DataError(
+                f"{whole[0]} holds uint8 frames, whose range is 255. "
+                + (
+                    f"{floats[0]} does not: put both on one scale, and give data_range=255 if it is that one."
+                    if floats
+                    else "Leave data_range out."
+                )
+            )
+        if floats and span is None:
+            raise DataError(
+                f"{floats[0]} holds frames that are not uint8, and their range is never guessed. Give data_range=: "
+                "1 for values from 0 to 1, 2 for −1 to 1, or 255."
+            )
+        dimension = study.layout.keys.index(part.key)
+        if span and (reach := study.scale.high[dimension] - study.scale.low[dimension]) > 2 * span:
+            raise DataError(
+                f"data_range is {span:g}, but the frames of {truth} span {reach:.3g}. Give their range."
+            )
