@@ -32,7 +32,7 @@ class TreeSearch:
     """Actions are drawn in proportion to visits ** (1 / temperature). With 0, the most visited is taken."""
     depth: int | None = None
     """The deepest that a tree may grow. By default it has no limit."""
-    rollout: int = 30
+    rollout: int = 20
     """The random steps that value a leaf where there is no value head."""
     rollouts: int = 16
     """How many such rollouts the value is a mean of."""
@@ -109,6 +109,8 @@ class TreeSearch:
         bounds = np.tile([np.inf, -np.inf], (trees, 1))
         sums = (visits, total, gain, carry, bounds)
         turns = rng.integers(2**20, size=(nodes, trees))
+        # All leaves of a tree share these, so that luck does not decide between them.
+        plans = space.random(rng, trees, self.rollouts, self.rollout)
         for node in range(1, nodes):
             leaf, choice = descend(
                 children, prior, *sums, float(self.exploration), self.depth or nodes, turns[node]
@@ -122,7 +124,7 @@ class TreeSearch:
                 parent[:, node], prior[:, node] = leaf, _prior(prediction, trees, choices)
                 gain[:, node] = objective.gain(prediction, action)
                 carry[:, node] = objective.gamma * objective.going_on(prediction)
-                value = self._leaf_value(problem, state, prediction, trees, rng)
+                value = _leaf_value(problem, state, prediction, plans)
                 estimate[:, node] = np.where(carry[:, node] == 0, 0, value)
             leaf = np.where(grows, node, leaf)
             back_up(leaf, estimate[every, leaf], parent, *sums)
@@ -135,15 +137,15 @@ class TreeSearch:
             np.where(finite, total[:, 0] / self.simulations, np.nan),
         )
 
-    def _leaf_value(
-        self, problem: Problem, state: State, prediction: Prediction, trees: int, rng: np.random.Generator
-    ) -> np.ndarray | float:
-        if (value := problem.objective.value(prediction)) is not None:
-            return value
-        if not self.rollout:
-            return 0.0
-        plans = problem.space.random(rng, trees, self.rollouts, self.rollout)
-        return problem.score(Position(state, prediction, np.empty(trees)), plans).mean(1)
+
+def _leaf_value(
+    problem: Problem, state: State, prediction: Prediction, plans: np.ndarray
+) -> np.ndarray | float:
+    if (value := problem.objective.value(prediction)) is not None:
+        return value
+    if not plans.size:
+        return 0.0
+    return problem.score(Position(state, prediction, np.empty(len(plans))), plans).mean(1)
 
 
 def _prior(prediction: Prediction, trees: int, choices: int) -> np.ndarray:
