@@ -4,6 +4,7 @@
     python benchmarks/metrics.py [WORD ...] [--shapes other] [--rliable PYTHON]
 
 Words pick the rows whose names hold them. rliable needs pandas<3, so it is timed in a Python of its own.
+On one core (`taskset -c 0`) it compares CPU time, which holds up on a busy machine.
 Each peer's result is compared with ours before it is timed.
 """
 
@@ -245,13 +246,15 @@ def jitted(function: Callable[..., object], *arrays: np.ndarray) -> Callable[[],
 def best_times(functions: list[Callable[[], object]]) -> list[float]:
     """The least time of each, taken in turns so that a busy moment hits all alike."""
     best = [np.inf] * len(functions)
+    clock = time.process_time if len(os.sched_getaffinity(0)) == 1 else time.perf_counter
     for _ in range(3):
         for k, function in enumerate(functions):
             time.sleep(0.05)  # Lets the last library's threads stop spinning.
             end = time.perf_counter() + 0.2
-            while (start := time.perf_counter()) < end:
+            while time.perf_counter() < end:
+                start = clock()
                 function()
-                best[k] = min(best[k], time.perf_counter() - start)
+                best[k] = min(best[k], clock() - start)
     return best
 
 

@@ -38,11 +38,18 @@ def cosine_terms(forecast: Array, target: Array) -> tuple[Array, Array, Array]:
 
 def _nll(z: Array, logvar: Array) -> Array:
     f = real(z)
-    return f(0.5) * (z * z + logvar + f(LOG_TWO_PI))
+    value = z * z  # Updated in place, which a small call notices.
+    value += logvar
+    value += f(LOG_TWO_PI)
+    value *= f(0.5)
+    return value
 
 
 def _kl(z: Array, log_ratio: Array) -> Array:
-    return real(z)(0.5) * (z * z + (expm1(log_ratio) - log_ratio))
+    value = expm1(log_ratio) - log_ratio
+    value += z * z
+    value *= real(z)(0.5)
+    return value
 
 
 def normal_nll(mean: Array, scale: Array, target: Array, form: int) -> Array:

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core.cgutils import get_or_insert_function, raw_memcpy
-from numba.extending import intrinsic
+
+# Its stubs describe the function that builds the code, and not the call that a kernel makes.
+intrinsic: Any = extending.intrinsic
 
 
 def polynomial(coefficients: Sequence[float]) -> Callable[..., Any]:

@@ -33,7 +33,7 @@ def _types(x: Any) -> tuple[Any, Any, Any]:
 def _fitted(function: Callable[[np.ndarray], np.ndarray], degree: int, reach: float) -> _Scalar:
     """The polynomial that matches `function` at the Chebyshev points between −reach and reach."""
     fit = np.polynomial.Chebyshev.interpolate(function, degree, [-reach, reach])
-    return polynomial(fit.convert(kind=np.polynomial.Polynomial).coef.tolist())
+    return polynomial(list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef)))
 
 
 def _exponential(x: Any, less_one: bool) -> _Scalar:
