@@ -43,7 +43,7 @@ def returns():
     for world, planner, episodes in (
         ("pendulum", CEM(), 50),
         ("pendulum", MPPI(), 50),
-        ("cartpole", TreeSearch(16), 10),
+        *(("cartpole", TreeSearch(simulations), 10) for simulations in (8, 16, 32)),
     ):
         env, dynamics = WORLDS[world]
         earned = play(model_of(dynamics), env, planner, seeds=range(episodes)).returns
