@@ -28,16 +28,12 @@ def check_model(
     first: reading.First = None,
 ) -> None:
     """Try a model's adapter, and explain what is wrong with it."""
-    loaded = targets.load_model(model)
+    loaded, world = targets.load_model_and_env(model, env, data is not None)
     episodes = data and reading.load_data(
         data, format=format, obs=obs, action=action, episode=episode, first=first
     )
     try:
-        print(
-            worldgauge.check_model(
-                loaded, targets.load_env(env), episodes, horizon=horizon, context=context, seed=seed
-            )
-        )
+        print(worldgauge.check_model(loaded, world, episodes, horizon=horizon, context=context, seed=seed))
     except ModelError as error:
         output.print_error(error)
         raise typer.Exit(output.FAILED) from None

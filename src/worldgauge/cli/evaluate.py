@@ -28,7 +28,8 @@ def evaluate(
         int | None, _option("How many to play, or to use of the data. [default: 30, or all]")
     ] = None,
     policy: Annotated[
-        str | None, _option("Plays the episodes. [default: random actions]", "FILE:NAME")
+        str | None,
+        _option("A function or an agent that plays the episodes. [default: random actions]", "FILE:NAME"),
     ] = None,
     shifts: Annotated[
         str | None, _option("A list of wg.shifts. [default: a few sound ones]", "FILE:NAME")
@@ -79,14 +80,15 @@ def evaluate(
     }
     columns |= {"format": format, "terminated": terminated, "angles": angles, "open_loop": open_loop}
     with output.quiet_stdout():
+        loaded, world = targets.load_model_and_env(model, env, data is not None)
         report = worldgauge.evaluate(
-            targets.load_model(model),
-            env=targets.load_env(env),
+            loaded,
+            env=world,
             data=data and reading.load_data(data, **columns),
             train=train and reading.load_data(train, **columns),
             checks=reading.listed(checks) or None,
             episodes=episodes,
-            policy=policy and targets.load_object(policy),
+            policy=policy and targets.load_policy(policy),
             shifts=shifts and targets.load_object(shifts),
             control=targets.load_object(control) if control and ":" in control else control,
             horizon=horizon,

@@ -1,4 +1,4 @@
-"""Finding the object that `file.py:name` or `package.module:name` points at."""
+"""Finding what the command line points at: `file.py:name`, `package.module:name`, or a saved model."""
 
 import importlib
 import importlib.util
@@ -11,12 +11,15 @@ from typing import Annotated, Any
 
 import typer
 
+from worldgauge import adapters, zoo
 from worldgauge.errors import ModelError, WorldgaugeError
 
 Model = Annotated[
     str,
     typer.Argument(
-        metavar="MODEL", help="file.py:name or package.module:name: a model, or a function that makes one."
+        metavar="MODEL",
+        help="file.py:name or package.module:name (a model, or a function that makes one), a folder from "
+        "`worldgauge train`, or sheeprl:RUN_DIR.",
     ),
 ]
 Env = Annotated[
@@ -25,6 +28,8 @@ Env = Annotated[
 ]
 Data = Annotated[Path | None, typer.Option(metavar="PATH", help="Recorded episodes.")]
 Seed = Annotated[int, typer.Option(help="Decides everything that is random.")]
+
+SHEEPRL = "sheeprl:"
 
 
 def load_object(target: str) -> Any:
@@ -41,7 +46,33 @@ def load_object(target: str) -> Any:
         ) from None
 
 
-def load_model(target: str) -> Any:
+def load_model_and_env(target: str, env: str | None, has_data: bool) -> tuple[Any, Any]:
+    """A saved model brings its own environment, for where neither one nor data is given."""
+    if target.startswith(SHEEPRL):
+        model = adapters.from_sheeprl(Path(target.removeprefix(SHEEPRL)).expanduser(), load_env(env))
+        return model, model.env if env or not has_data else None
+    path = Path(target)
+    if (":" in path.name and not path.exists()) or path.suffix == ".py":
+        return _made(target), load_env(env)
+    if not path.exists():
+        raise WorldgaugeError(
+            f"{target!r} names no object and no folder. Write the model as file.py:name, package.module:name, "
+            "a folder from `worldgauge train`, or sheeprl:RUN_DIR."
+        )
+    if path.suffix == ".ckpt" or any(path.rglob("ckpt_*.ckpt")):
+        raise WorldgaugeError(f"{target} looks like a run of sheeprl. Write it as {SHEEPRL}{target}.")
+    model = zoo.load(path)
+    return model, load_env(env) if env or has_data else model.env
+
+
+def load_policy(target: str) -> Any:
+    """A policy as it is, or what a function of no arguments makes, such as a loaded agent."""
+    found = load_object(target)
+    makes = inspect.isclass(found) or (inspect.isfunction(found) and not inspect.signature(found).parameters)
+    return _called(found, target, "policy") if makes else found
+
+
+def _made(target: str) -> Any:
     """A model as it is, or what a class or a function makes when called with no arguments."""
     found = load_object(target)
     if not (inspect.isroutine(found) or inspect.isclass(found) or hasattr(found, "func")):
@@ -53,10 +84,16 @@ def load_model(target: str) -> Any:
             f"{target} cannot be called to make the model: {error}. Point at a model, such as "
             "wg.from_step(step), or at a function of no arguments that returns one."
         ) from None
+    return _called(found, target, "model")
+
+
+def _called(make: Any, target: str, what: str) -> Any:
     try:
-        return found()
+        return make()
     except Exception as error:
-        raise ModelError(f"{target} raised {type(error).__name__} while making the model: {error}") from error
+        raise ModelError(
+            f"{target} raised {type(error).__name__} while making the {what}: {error}"
+        ) from error
 
 
 def load_env(target: str | None) -> Any:
