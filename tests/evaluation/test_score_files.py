@@ -165,6 +165,23 @@ def test_frames_in_any_stated_form():
         assert [frame["step"] for frame in report.exhibits["examples"][0]["frames"]] == [1, 2, 3, 4]
 
 
+def test_steps_of_frames_that_are_scored_together_keep_their_scores(monkeypatch):
+    def scores():
+        report = wg.score(FRAMES // 2, FRAMES, context=FRAMES[:, 0] // 3, lengths=[4, 1, 2, 4, 3, 4])
+        return [series.value for series in report.series if series.name in ("obs/ssim", "obs/psnr")]
+
+    apart = scores()
+    monkeypatch.setattr("worldgauge.checks.frames.MUCH", 0)
+    np.testing.assert_allclose(scores(), apart, 1e-6)
+
+
+def test_frames_too_large_to_fit_on_keep_their_trivial_baselines(monkeypatch):
+    monkeypatch.setattr(saved_study, "MOST_FITTED_SIZE", 100)
+    report = wg.score(FRAMES[:, :1].repeat(3, 1), FRAMES[:, 1:], context=FRAMES[:, 0])
+    assert {series.subject for series in report.series} == {"model", "persistence", "mean"}
+    assert report.verdicts[0].status == "withheld"
+
+
 def test_folders_are_matched_by_name_and_keep_their_lengths(tmp_path):
     names, lengths = ["a", "a b", "b2", "b10", "c", "d"], np.array([4, 2, 3, 4, 4, 1])
 

@@ -12,6 +12,9 @@ from worldgauge.checks.results import Finding, Meaning, Outcome
 from worldgauge.checks.soundness import Endings, soundness
 from worldgauge.checks.study import Study
 from worldgauge.checks.units import Slice
+from worldgauge.data.episodes import fields_of
+from worldgauge.distributions import Samples
+from worldgauge.models.heads import distribution_of
 from worldgauge.stats.statistic import Intervals, Statistic
 
 BINS = 20
@@ -20,6 +23,8 @@ LEVELS = np.linspace(0, 1, BINS // 2 + 1)
 _INSIDE = 1.0 * (np.abs(np.arange(BINS) - (BINS - 1) / 2)[:, None] < np.arange(len(LEVELS)))
 LEAST_COVERAGE90 = 0.85
 MOST_COVERAGE50 = 0.6
+RESOLVING_DRAWS = 19
+FEW_DRAWS = f"pulled towards 0.9 by having under {RESOLVING_DRAWS} draws"
 WIDE = 1.5
 """A calibrated forecast with this many times a baseline's error is worth a note."""
 
@@ -68,7 +73,7 @@ class Coverage(Tallier):
         room = np.repeat(self.study.scale.variance, layout.sizes) * NEGLIGIBLE**2
         settled = (forecast.variance < room / 100) & (np.square(forecast.error) < room)
         histograms, judged = [], []
-        for field, pit in zip(layout.fields, forecast.pit(), strict=True):
+        for field, pit in zip(layout.fields, forecast.pit(np.sqrt(room) / NEGLIGIBLE), strict=True):
             columns = 1 if field.pooled else field.size
             histograms.append(_histogram(pit, step, columns))
             own = settled[:, field.elements].reshape(*pit.shape, -1).all(-1)
@@ -120,7 +125,19 @@ def _from_histogram(
 
 def uncertain_dimensions(study: Study, gathered: Gathered) -> np.ndarray:
     """1 for each dimension that varies and for which the model claims any uncertainty, else 0."""
-    return (study.scale.live & (gathered.sums.tallies["variance"].total != 0).any((0, 1))) * 1.0
+    return (study.scale.live & ((gathered.sums.tallies["variance"].total != 0).any((0, 1)) | _has_density(study))) * 1.0
+
+
+def _has_density(study: Study) -> bool:
+    """Then a variance of zero is a claim of certainty, and not a point forecast."""
+    return all(distribution_of(head).has_density for head in fields_of(study.traits.prior.obs).values())
+
+
+def _has_few_draws(study: Study) -> bool:
+    """With few, a truth beyond them all still often gets a rank inside the 90% interval."""
+    counts = [head.count for head in fields_of(study.traits.prior.obs).values() if isinstance(head, Samples)]
+    draws = [study.schedule.particles] if study.schedule.particles > 1 else counts
+    return min(draws, default=RESOLVING_DRAWS) < RESOLVING_DRAWS
 
 
 def _lacks(study: Study) -> str | None:
@@ -148,6 +165,8 @@ def _conclude(study: Study, gathered: Gathered) -> Outcome:
         judge(outcome, code, [_claim(study, gathered, part, code) for part in study.units.slices], limits)
         for code in (OVERCONFIDENT, UNDERCONFIDENT)
     ]
+    if statuses[0] == "clear" and _has_few_draws(study):
+        outcome.verdicts[0] = OVERCONFIDENT.verdict("withheld", f"It takes {RESOLVING_DRAWS} draws to resolve the tails.")
     if statuses[0] != "found":
         outcome.notes += _wide_note(study, gathered, whole)
     outcome.exhibits["calibration"] = _exhibit(study, gathered, whole, weights / weights.sum())
@@ -157,7 +176,8 @@ def _conclude(study: Study, gathered: Gathered) -> Outcome:
 def _record(record: Recorder, gathered: Gathered, weights: np.ndarray) -> None:
     study, observed = record.study, coverage(gathered, record.part)
     for name, level in (("obs/coverage50", 5), ("obs/coverage90", 9)):
-        record.add_by_dimension(name, observed[:, level], weights, estimate=Statistic.shares)
+        note = FEW_DRAWS if level == 9 and _has_few_draws(study) else ""
+        record.add_by_dimension(name, observed[:, level], weights, estimate=Statistic.shares, note=note)
     variance = gathered.mean("variance", record.part)
     record.add_by_dimension("obs/sharpness", variance, study.layout.sizes, estimate=rooted)
     record.add_by_dimension(
@@ -204,7 +224,7 @@ def _claim(study: Study, gathered: Gathered, part: Slice, code: Code) -> Claim:
         )
 
     # Written so that NaN stays material, and is never cleared.
-    material = ~(size.value <= NEGLIGIBLE**2) & (variance.value != 0) & study.scale.live
+    material = ~(size.value <= NEGLIGIBLE**2) & ((variance.value != 0) | _has_density(study)) & study.scale.live
     least_error = share_error(margin, gathered.count("judged", part), observed.n)
     return Claim(part, [excess], describe, soundness(study, gathered, part).steps, material, least_error)
 

@@ -1,12 +1,15 @@
 """Rollouts that stop being numbers, or that fly far out of the data."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from worldgauge.checks import latents
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.judging import Claim, Code, evidence, judge
 from worldgauge.checks.recording import recorders
 from worldgauge.checks.results import Finding, Meaning, Outcome
-from worldgauge.checks.soundness import soundness
+from worldgauge.checks.soundness import is_beaten, soundness
 from worldgauge.checks.study import Study
 from worldgauge.checks.units import Slice
 from worldgauge.data.episodes import fields_of
@@ -15,6 +18,8 @@ from worldgauge.rollout.engine import Rollouts
 
 RANGES_AWAY = 10
 """How far past the data, in widths of a dimension's whole range, a forecast has diverged."""
+LATENTS_AWAY = 100
+"""The same for a model with no decoder, in times the largest observed latent."""
 MOST_DIVERGED = 0.01
 
 DIVERGES = Code(
@@ -37,6 +42,7 @@ class Divergence(Tallier):
         super().__init__(study, rollouts, into)
         self._flags = np.zeros((len(rollouts.time), study.schedule.particles, 2), dtype=bool)
         """Whether each particle has been not finite, and whether it has been that or out of range."""
+        self._largest = 0.0
 
     def add(self, step: Step) -> None:
         self._flags = self._flags[step.kept]
@@ -52,13 +58,21 @@ class Divergence(Tallier):
 
     def _out_of_range(self, step: Step) -> np.ndarray | bool:
         if step.prediction.obs is None:
-            return False
+            return self._latent_out_of_range(step)
         layout, scale, means = self.study.layout, self.study.scale, step.forecast.particle_means
         wraps = np.isin(layout.first, layout.angles)
         reach = np.where(scale.live & ~wraps, (RANGES_AWAY + 0.5) * (scale.high - scale.low), np.inf)
         centre, reach = (np.repeat(each, layout.sizes) for each in ((scale.low + scale.high) / 2, reach))
         outside = np.abs(means - centre.astype(means.dtype)) > reach
         return outside.any(-1) if outside.any() else False
+
+    def _latent_out_of_range(self, step: Step) -> np.ndarray | bool:
+        """The latents' range is not known beforehand, so it is the largest that this batch has observed."""
+        if not latents.has_latents(self.study):
+            return False
+        self._largest = np.fmax(self._largest, np.abs(latents.observed(step)).max())
+        imagined = step.particles.group(distribution_of(step.prediction.latent).mean)
+        return np.abs(imagined).max(-1) > LATENTS_AWAY * self._largest if self._largest > 0 else False
 
 
 def conclude(outcome: Outcome, study: Study, gathered: Gathered) -> None:
@@ -70,7 +84,11 @@ def conclude(outcome: Outcome, study: Study, gathered: Gathered) -> None:
         outcome.verdicts.append(DIVERGES.verdict("found"))
     else:
         claims = [_claim(study, gathered, part) for part in study.units.slices]
-        judge(outcome, DIVERGES, claims, soundness(study, gathered, whole).limits)
+        sound, limits = soundness(study, gathered, whole)
+        # The traps excuse only a model that could be exact.
+        if limits and sound.any() and gathered.mean("diverged", whole).value.any() and is_beaten(study, gathered):
+            claims, limits = [replace(claim, sound=True) for claim in claims], ""
+        judge(outcome, DIVERGES, claims, limits)
 
 
 def not_finite(study: Study, gathered: Gathered) -> Finding | None:

@@ -32,7 +32,7 @@ def lacks(study: Study, what: str) -> bool:
     """Whether saved rollouts came without something that a live model's always have.
 
     That is the "context" observation, the one before it ("velocity"), the "last reward", the "context latent",
-    or any "transitions" between two known observations. Nothing may be reported that would rest on it.
+    or "transitions" to fit a baseline on. Nothing may be reported that would rest on it.
     """
     return what in getattr(study, "absent", ())
 

@@ -1,7 +1,7 @@
 """A forecast as the mixture of its particles, scored so that having few of them does not count against it."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from worldgauge.distributions import Distribution, Point, Samples
 from worldgauge.models.heads import distribution_of
 from worldgauge.models.layout import Field, Layout
 from worldgauge.models.protocol import Head
+
+TIE = 1e-5
+"""A draw this near the truth, as a share of the spread, ties with it."""
 
 
 class Particles:
@@ -151,14 +154,22 @@ class Forecast:
             columns.append(scores.mean(1, keepdims=True) if field.pooled else scores)
         return np.hstack(columns)
 
-    def pit(self) -> list[np.ndarray]:
-        """For each field, [rollouts, elements]: uniform on 0 to 1 where the forecast is exact."""
+    def pit(self, spread: np.ndarray) -> list[np.ndarray]:
+        """For each field, [rollouts, elements]: uniform on 0 to 1 where the forecast is exact. `spread` is by element."""
         rng = self._rng("pit")
 
-        def transform(forecast: Distribution, target: np.ndarray) -> np.ndarray:
+        def transform(field: Field, forecast: Distribution, target: np.ndarray) -> np.ndarray:
+            if isinstance(forecast, Samples) and not field.classes:
+                # Where the world has an atom, such as a wall, draws meet the truth only to within rounding.
+                stored = self._truth[field.key].dtype
+                digits = 8 * np.finfo(stored).eps if stored.kind == "f" else 0
+                near = np.maximum(TIE * spread[field.elements].reshape(target.shape[1:]), digits * np.abs(target))
+                offsets = forecast.draws - target[..., None]
+                offsets[np.abs(offsets) <= near[..., None]] = 0
+                forecast, target = Samples(offsets, axis=-1, event_dims=0), np.zeros_like(offsets[..., 0])
             return metrics.pit(forecast, target, seed=rng)
 
-        return [self._scored(field, transform) for field in self._layout.fields]
+        return [self._scored(field, partial(transform, field)) for field in self._layout.fields]
 
     def _scored(self, field: Field, score: Callable[..., np.ndarray]) -> np.ndarray:
         """An elementwise score: of the head itself, or of one draw from each particle."""

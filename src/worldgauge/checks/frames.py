@@ -8,10 +8,15 @@ from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.recording import Recorder
 from worldgauge.checks.results import MODEL, Meaning
 from worldgauge.checks.study import Study
+from worldgauge.metrics.driver import LARGE
 from worldgauge.models.layout import Field
 from worldgauge.rollout.engine import Rollouts
+from worldgauge.stats.sums import Rows
 
 SSIM_WINDOW = 11
+PSNR_ELEMENTS = 2**17
+MUCH = 2**25
+"""Predicted elements in a study, past which a compiled kernel is worth its start."""
 
 MEANINGS = {
     "obs/psnr": Meaning(
@@ -34,11 +39,24 @@ def _scored_images(study: Study) -> list[Field]:
     return [field for field in study.layout.fields if field.is_image and data_range(study, field)]
 
 
+def _psnr(predicted: np.ndarray, true: np.ndarray, span: float | None) -> np.ndarray:
+    """A few frames at a time: they stay in the cache, and no kernel is compiled for so little work."""
+    count = max(1, PSNR_ELEMENTS // true[0].size)
+    parts = (slice(start, start + count) for start in range(0, len(true), count))
+    return np.concatenate([metrics.psnr(predicted[part], true[part], data_range=span) for part in parts])
+
+
 class FrameScores(Tallier):
     def __init__(self, study: Study, rollouts: Rollouts, into: Gathered) -> None:
         super().__init__(study, rollouts, into)
         self._images = _scored_images(study)
         self._last = starting_obs(study, rollouts) if self._images else np.empty(0)
+        self._waiting: list[tuple[str, Rows, int, np.ndarray, np.ndarray]] = []
+        # SSIM is ten times as fast in a large call, so on much data small steps wait for each other.
+        elements = study.rollout_count * study.schedule.horizon * study.layout.size if self._images else 0
+        self._enough = (
+            LARGE * study.layout.size // max(f.size for f in self._images) if elements > MUCH else 0
+        )
 
     def add(self, step: Step) -> None:
         if not self._images:
@@ -46,14 +64,26 @@ class FrameScores(Tallier):
         self._last = self._last[step.kept]
         repeated = {} if lacks(self.study, "context") else {"persistence": self._last}
         for subject, forecast in {MODEL: step.forecast.mean, **repeated}.items():
-            scores = []
-            for field in self._images:
-                pair = field.frames(forecast), field.frames(step.forecast.target)
-                span = data_range(self.study, field)
-                fits = min(pair[0].shape[-3:-1]) >= SSIM_WINDOW
-                ssim = metrics.ssim(*pair, data_range=span) if fits else np.full(len(forecast), np.nan)
-                scores += [metrics.psnr(*pair, data_range=span), ssim]
-            self.sums.add(f"frames/{subject}", step.rows, np.column_stack(scores), step.index)
+            self._waiting.append((subject, step.rows, step.index, forecast, step.forecast.target))
+            if sum(each[-1].size for each in self._waiting) >= self._enough:
+                self.close()
+
+    def close(self) -> None:
+        if not self._waiting:
+            return
+        subjects, rows, indices, forecasts, targets = zip(*self._waiting, strict=True)
+        self._waiting, scores = [], []
+        forecast, target = (
+            each[0] if len(each) == 1 else np.concatenate(each) for each in (forecasts, targets)
+        )
+        for field in self._images:
+            pair, span = (field.frames(forecast), field.frames(target)), data_range(self.study, field)
+            fits = min(pair[0].shape[-3:-1]) >= SSIM_WINDOW
+            ssim = metrics.ssim(*pair, data_range=span) if fits else np.full(len(forecast), np.nan)
+            scores += [_psnr(*pair, span), ssim]
+        parts = np.split(np.column_stack(scores), np.cumsum([len(each) for each in targets])[:-1])
+        for subject, own, index, part in zip(subjects, rows, indices, parts, strict=True):
+            self.sums.add(f"frames/{subject}", own, part, index)
 
 
 def record_frames(record: Recorder, gathered: Gathered) -> None:

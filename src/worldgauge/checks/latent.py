@@ -10,6 +10,7 @@ from worldgauge.checks.judging import NEGLIGIBLE, Claim, Code, evidence, judge, 
 from worldgauge.checks.probes import Probes
 from worldgauge.checks.recording import recorders, rooted, squared
 from worldgauge.checks.results import Evidence, Finding, Meaning, Outcome
+from worldgauge.checks.soundness import ONE_PARTICLE
 from worldgauge.checks.study import Study
 from worldgauge.checks.units import Slice
 from worldgauge.stats.estimate import Estimate
@@ -24,8 +25,12 @@ LOST_FACTOR = 1.25
 HELD_WHEN_EMPTY = 0.1
 HELD_WHEN_FLAT = 0.6
 """Of the variance that a baseline predicts: what a probe reads from an empty state, and from one of low rank."""
+LEAST_PREDICTABLE = 0.05
+TINY_LATENT = 1e-3
+"""A deviation, in the latent's own units."""
 MISMATCH_FACTOR = 2.0
-FOLLOWABLE_ERROR = 0.25
+NO_BETTER = 0.95
+FOLLOWABLE_ERROR = 0.15
 FOLLOWABLE_VARIANCE = 0.01
 
 POSTERIOR_COLLAPSE = Code(
@@ -90,6 +95,8 @@ def _conclude(study: Study, gathered: Gathered) -> Outcome:
         outcome.verdicts += [
             code.verdict("withheld", "The model gives no latent or features.") for code in CODES
         ]
+    elif study.traits.stochastic and study.schedule.particles == 1:
+        outcome.verdicts += [code.verdict("withheld", ONE_PARTICLE) for code in CODES]
     elif study.units.count < 2:
         outcome.verdicts += [too_few(code, 1) for code in CODES]
     elif fitted is None:
@@ -104,7 +111,9 @@ def _judge(outcome: Outcome, study: Study, gathered: Gathered, fitted: Probes) -
     # A collapse is judged against how well the observations can be forecast.
     blind = "" if study.scale.live.any() else "No observation varies."
     if lacks(study, "transitions"):
-        blind = "It needs the true observations of two steps in a row."
+        blind = "No baseline could be fitted to the true observations, which it is judged against."
+    elif not blind and 1 - _baseline_error(study) < LEAST_PREDICTABLE:
+        blind = "No baseline can predict these observations, so there may be nothing for a state to hold."
     varies = not blind
     claims = [
         _posterior_claim(study, gathered, fitted, part) for part in parts if "kl" in gathered.sums and varies
@@ -157,10 +166,9 @@ def _posterior_claim(study: Study, gathered: Gathered, fitted: Probes, part: Sli
         lost = gathered.mean("reconstruction", part).weighted(study.scale.weights)
     else:
         lost = _unexplained(study, gathered, fitted, part)
-    # A probe only approximates a decoder, so it must miss far more.
-    allowed = LOST_FACTOR * baseline + (
-        LOST_VARIANCE if "reconstruction" in gathered.sums else HELD_WHEN_FLAT
-    )
+    # A probe only approximates a decoder, so it must miss nearly all that can be predicted.
+    decoded = min(LOST_FACTOR * baseline, (1 + baseline) / 2) + LOST_VARIANCE
+    allowed = decoded if "reconstruction" in gathered.sums else 1 - HELD_WHEN_EMPTY * (1 - baseline)
 
     def describe(*_: int) -> Finding:
         return POSTERIOR_COLLAPSE.finding(
@@ -194,8 +202,7 @@ def _representation_claims(study: Study, gathered: Gathered, fitted: Probes, who
         )
 
     margin = (HELD_WHEN_FLAT if is_flat else HELD_WHEN_EMPTY) * predictable
-    # Where next to nothing can be predicted, a state has nothing to hold.
-    claims = [Claim(whole, [margin - held], describe, material=predictable > HELD_WHEN_EMPTY)]
+    claims = [Claim(whole, [margin - held], describe, )]
     if latents.has_latents(study) and "kl" not in gathered.sums and not lacks(study, "context latent"):
         claims.append(_one_point_claim(study, gathered, whole, numbers))
     return claims
@@ -205,17 +212,20 @@ def _one_point_claim(study: Study, gathered: Gathered, whole: Slice, numbers: li
     """All embeddings lie together, and the predictor cannot resolve the little that tells them apart."""
     mean, between, _ = latents.spread(study, gathered, whole)
     size = np.sqrt(between.sum() / max(np.square(mean).sum(), 1e-300))
+    deviation = np.sqrt(between.mean())
+    shrunk = deviation < min(TINY_LATENT, NEGLIGIBLE * np.sqrt(study.scale.variance.mean()))
+    apart = f"{size:.2%} of their length" if size < NEGLIGIBLE else f"only {deviation:.2g}"
     both = gathered.mean("latent/errors", whole)[:1]
 
     def describe(*_: int) -> Finding:
-        share = Estimate(float(size), np.nan, np.nan, int(both.n.max()))
+        share = Estimate(float(deviation), np.nan, np.nan, int(both.n.max()))
         return REPRESENTATION_COLLAPSE.finding(
-            f"It maps all observations to nearly one point: its latents differ by {size:.2%} of their length, and "
+            f"It maps all observations to nearly one point: its latents differ by {apart}, and "
             "it predicts those differences no better than repeating the last. A low latent loss means nothing here.",
-            [Evidence("the latents' spread over their length", share), *numbers],
+            [Evidence("the latents' deviation over the data", share), *numbers],
         )
 
-    return Claim(whole, [both[:, :1] - both[:, 1:]], describe, material=size < NEGLIGIBLE)
+    return Claim(whole, [both[:, :1] - NO_BETTER * both[:, 1:]], describe, material=size < NEGLIGIBLE or shrunk)
 
 
 def _mean_claim(study: Study, gathered: Gathered, fitted: Probes, part: Slice) -> Claim:
@@ -227,7 +237,7 @@ def _mean_claim(study: Study, gathered: Gathered, fitted: Probes, part: Slice) -
     def describe(*_: int) -> Finding:
         share = removed / error
         return PRIOR_MISMATCH.finding(
-            f"Its prior does not follow its posterior{part}: a linear correction from the last latent and the action, "
+            f"Its prior does not follow its posterior{part}: a correction from the last latent and the action, "
             f"fitted on other episodes, removes {share.value.item():.0%} of the prior's one-step error.",
             [
                 evidence("share of the prior's squared error removed", share.intervals(highest=1)),

@@ -27,6 +27,8 @@ from worldgauge.models.baselines import UNFITTED
 from worldgauge.stats.statistic import Statistic
 
 SKILL_MARGIN = 0.05
+APPARENT_SKILL = 0.15
+"""So much skill at some step stands in the way of a finding, even unproven."""
 BIAS_MARGIN = 0.1
 """Of the dimension's standard deviation."""
 
@@ -215,7 +217,7 @@ def _skill_verdict(study: Study, gathered: Gathered, part: Slice, tail: float) -
     sound, limits = soundness(study, gathered, part)
     if not sound.any():
         return NO_SKILL.verdict("withheld", limits)
-    best, linear = _best_unfitted(study, gathered, part), errors.normalised(study, gathered, part, "linear")
+    best = _best_unfitted(study, gathered, part)
     enough = model.n >= FEWEST_EPISODES
     if not np.isfinite(model.value[enough]).all():
         return NO_SKILL.verdict("withheld", "Some of the model's predictions are not finite.")
@@ -225,11 +227,13 @@ def _skill_verdict(study: Study, gathered: Gathered, part: Slice, tail: float) -
         enough
     ].max() < NEGLIGIBLE**2:
         return NO_SKILL.verdict("clear")
+    if "squared/linear" not in gathered.sums:
+        return NO_SKILL.verdict("withheld", "No baseline was fitted that could show something to predict.")
+    linear = errors.normalised(study, gathered, part, "linear")
     gain = (1 - SKILL_MARGIN) * best - linear
     if not (gain.value > 0)[enough].any():
         reason = "No fitted baseline beats the trivial ones either, so there may be nothing to predict."
         return NO_SKILL.verdict("withheld", reason)
-    # It must fail at every step at once, so these bounds need no allowance for their number.
     fails = np.any(
         [
             _excess(study, gathered, part, b, 1 - SKILL_MARGIN, best).bounds(0.01)[0] > 0
@@ -240,7 +244,11 @@ def _skill_verdict(study: Study, gathered: Gathered, part: Slice, tail: float) -
     gained = enough & (gain.bounds(per_step)[0] > 0)
     # Logged actions can lend the linear fit its gain. It cannot beat an exact model at a sound step.
     beaten = enough & sound & (_excess(study, gathered, part, "linear", 1, best).bounds(per_step)[0] > 0)
-    if not (fails[enough].all() and gained.any() and beaten.any()):
+    # Late steps rest on few episodes, or on errors that all lie near the spread, and often cannot prove a failure.
+    # So step 1 must prove it, and no later step may suggest skill.
+    supported = model.n >= episodes / 2
+    suggests_skill = (shortfall.bounds(CLEARING_TAIL)[1] < 0) | supported & (model.value < (1 - APPARENT_SKILL) * best.value)
+    if not (fails[0, 0] and gained.any() and beaten.any()) or (suggests_skill & enough & ~fails).any():
         with np.errstate(all="ignore"):
             factor = (
                 np.nanmedian(np.square(4 * shortfall.error / shortfall.value)[enough])

@@ -127,6 +127,7 @@ class Probes:
             inputs = np.hstack(
                 [columns["prior"], columns["previous"], ActionFeatures(columns["action"])(columns["action"])]
             )
+            inputs = Curves(inputs, CURVED_FEATURES)(inputs)
             probes._regress(inputs, {"surprise": columns["posterior"].astype(float) - columns["prior"]})
         return probes
 

@@ -17,6 +17,14 @@ MOST_ENDED_WHEN_WEIGHTED = 0.3
 """Where the model's own particles end too, survivors are compared with survivors."""
 NOISE_OF_SPREAD = 0.02
 NOISE_OF_CHANGE = 0.1
+ONE_PARTICLE = "One particle is a draw, not the forecast. Use particles=2 or more."
+ROUNDING = 1e-5
+AMPLIFIED = 0.1
+"""Both are errors as a share of the spread."""
+FASTEST_GROWTH = 30
+"""Of an error, over one step."""
+BEATEN = 1.5
+"""Times a baseline's squared error."""
 
 
 class Endings(Tallier):
@@ -50,16 +58,15 @@ def is_deterministic(study: Study, one_step_error: np.ndarray) -> bool:
 def soundness(study: Study, gathered: Gathered, part: Slice) -> Soundness:
     index = np.arange(study.schedule.horizon)[:, None]
     if study.traits.stochastic and study.schedule.particles == 1:
-        return Soundness(index < 0, "One particle is a draw, not the forecast. Use particles=2 or more.")
+        return Soundness(index < 0, ONE_PARTICLE)
     if len(index) == 1:
         return Soundness(index == 0, "")
     ended = gathered.mean("ended", part).value
     weighted = study.schedule.particles > 1 and study.traits.prior.terminated is not None
     few_ended = ended <= (MOST_ENDED_WHEN_WEIGHTED if weighted else MOST_ENDED)
-    if (study.episodes.open_loop and (few_ended | np.isnan(ended)).all()) or shown_deterministic(
-        study, gathered
-    ):
-        return Soundness(index >= 0, "")
+    untrapped = study.episodes.open_loop and (few_ended | np.isnan(ended)).all()
+    if untrapped or shown_deterministic(study, gathered):
+        return _before_amplification(study, gathered, rounding_only=bool(untrapped))
     if not study.episodes.open_loop:
         return Soundness(
             index == 0,
@@ -72,6 +79,37 @@ def soundness(study: Study, gathered: Gathered, part: Slice) -> Soundness:
         f"Steps after {study.steps[last - 1]} are not judged: too many episodes have ended by then, and the "
         "survivors make even an exact model look wrong.",
     )
+
+
+def _before_amplification(study: Study, gathered: Gathered, rounding_only: bool) -> Soundness:
+    """A chaotic or unstable world blows up what no model can know: rounding, and noise too small to show."""
+    index = np.arange(study.schedule.horizon)[:, None]
+    if "squared/model" not in gathered.sums or not study.scale.live.any():
+        return Soundness(index >= 0, "")
+    errors = gathered.mean("squared/model", study.units.slices[0]).value * study.scale.inverse
+    worst = errors[:, study.scale.live].max(1)
+    large = np.flatnonzero(worst > AMPLIFIED**2)
+    if not len(large) or not large[0]:
+        return Soundness(index >= 0, "")
+    at_best = worst[0] < ROUNDING**2 or (not rounding_only and not is_beaten(study, gathered))
+    # A model's own fault may set in at once. Amplification takes its time.
+    gradual = (worst[1 : large[0] + 1] < FASTEST_GROWTH**2 * worst[: large[0]]).all()
+    if not (at_best and gradual):
+        return Soundness(index >= 0, "")
+    return Soundness(
+        index < large[0],
+        f"Steps after {study.steps[large[0] - 1]} are not judged: its one-step error is as small as any that we can "
+        "reach, and a chaotic or unstable world would blow that up for an exact model too.",
+    )
+
+
+def is_beaten(study: Study, gathered: Gathered) -> bool:
+    """Whether a baseline predicts one step of some dimension so much better that the model cannot be exact."""
+    if "squared/model" not in gathered.sums:
+        return False
+    error = gathered.mean("squared/model", study.units.slices[0])[:1]
+    room = BEATEN * study.one_step_floor + ROUNDING**2 * study.scale.variance
+    return bool((error.bounds(0.025)[0][0] > room)[study.scale.live].any())
 
 
 def shown_deterministic(study: Study, gathered: Gathered) -> bool:

@@ -33,6 +33,9 @@ _ROLES = {
     "target_latent": "posterior",
     "target_features": "posterior_features",
 }
+_SIDES = dict.fromkeys((PREDICTION, "predictions", "pred"), PREDICTION) | dict.fromkeys(
+    (TARGET, "targets"), TARGET
+)
 _SPELLINGS = {f"{name}s": name for name in ("action", "reward", "value", "start", *LABELS)}
 _SPELLINGS |= {"length": "lengths", "frames": "obs"}
 _OBSERVED = (
@@ -46,7 +49,7 @@ _OBSERVED = (
 _KEY = re.compile(
     "".join(
         f"(?:[_/]({'|'.join(sorted(words, key=len, reverse=True))}))?"
-        for words in ((PREDICTION, TARGET), (*TWO_SIDED, *_OTHERS, *_SPELLINGS), PARAMETERS)
+        for words in (_SIDES, (*TWO_SIDED, *_OTHERS, *_SPELLINGS), PARAMETERS)
     )
     + "(?:/(.+))?",
     re.IGNORECASE,
@@ -77,7 +80,7 @@ def parse(name: str, side: str | None) -> Key | None:
     named, head, parameter = ((part or "").lower() for part in match.groups()[:3])
     role = _SPELLINGS.get(head, head) or "obs"
     if role in TWO_SIDED:
-        if not (side := named or side or (PREDICTION if parameter else None)):
+        if not (side := _SIDES.get(named) or side or (PREDICTION if parameter else None)):
             raise DataError(
                 f"{name!r} could be predicted or true. Call it 'prediction_{role}' or 'target_{role}'."
             )

@@ -25,6 +25,8 @@ BLOCK_BYTES = 48 * 2**20
 STEP_ELEMENTS = 2**20
 """In one step of a block, all arrays together."""
 MOST_BLOCK_ROWS = 2048
+MOST_FITTED_SIZE = 2**18
+"""The elements of an observation past which a sample to fit baselines on would not fit in memory."""
 
 
 @dataclass(kw_only=True)
@@ -44,10 +46,31 @@ class SavedStudy(Study):
     def typical_length(self) -> int:
         return int(np.sort(self.placement.length)[self.saved.count // 2])
 
+    @property
+    def _fits(self) -> bool:
+        return "transitions" not in self.absent
+
+    @cached_property
+    def linear(self) -> FittedDynamics | None:
+        return super().linear if self._fits else None
+
     @cached_property
     def curved(self) -> FittedDynamics | None:
         """Frames get no curves, so the same fit need not be made twice."""
         return self.linear if self.layout.sizes.max() > MOST_DIMENSIONS else super().curved
+
+    @cached_property
+    def one_step_change(self) -> np.ndarray:
+        """Where it is not known, none: only an error of zero then shows a world to be deterministic."""
+        return super().one_step_change if self._fits else np.zeros_like(self.scale.variance)
+
+    @cached_property
+    def one_step_floor(self) -> np.ndarray:
+        return super().one_step_floor if self._fits else self.scale.variance
+
+    def _sample_error(self, predicted: np.ndarray) -> np.ndarray:
+        error = self.layout.difference(predicted, self._sample.next_obs)
+        return self.layout.pool(np.square(error, out=error)).mean(0)
 
 
 class _RolloutStudy(SavedStudy):
@@ -82,18 +105,6 @@ class _RolloutStudy(SavedStudy):
             return None
         rewards = np.concatenate([e.reward[self.episodes.lead :] for e in self.episodes], dtype=float)  # type: ignore[index]
         return float(rewards.mean()), float(rewards.var())
-
-    @cached_property
-    def linear(self) -> FittedDynamics | None:
-        return None if "transitions" in self.absent else super().linear
-
-    @cached_property
-    def one_step_change(self) -> np.ndarray:
-        return self.scale.variance * 0 if "transitions" in self.absent else super().one_step_change
-
-    @cached_property
-    def one_step_floor(self) -> np.ndarray:
-        return self.scale.variance if "transitions" in self.absent else super().one_step_floor
 
     def _flat_batches(self) -> Iterator[np.ndarray]:
         size = max(1, live.BATCH_ELEMENTS // self.layout.size)
@@ -140,9 +151,8 @@ def saved_study(
         episodes = RolloutEpisodes(saved, rows, bool(open_loop), names, angles or ())
         kind, placement, absent = _RolloutStudy, episodes.placement, absent | episodes.absent
         if (labels := saved.small("episode", labels=True)) is not None:
-            groups = np.unique(labels.astype(str) if labels.dtype.hasobject else labels, return_inverse=True)[
-                1
-            ]
+            labels = labels.astype(str) if labels.dtype.hasobject else labels
+            groups = np.unique(labels, return_inverse=True)[1]
     else:
         placement = in_episodes(saved, episodes)
         positions, place = np.unique(placement.episode, return_inverse=True)
@@ -154,10 +164,9 @@ def saved_study(
             angles=episodes.angles if angles is None else angles,
             source=episodes.source,
         )
-    if isinstance(episodes, RolloutEpisodes) and not (
-        "action" in saved.entries or "target_policy" in saved.entries
-    ):
-        absent |= {"policy standard"} if saved.heads.pop(PRIOR["policy"], None) else set()
+    has_standard = positions is not None or "action" in saved.entries or "target_policy" in saved.entries
+    if not has_standard and saved.heads.pop(PRIOR["policy"], None):
+        absent |= {"policy standard"}
     horizon, first = int(placement.length.max()), np.arange(min(saved.count, 16, rows))
     schedule = Schedule(horizon, stride=horizon, particles=saved.particles, batch=rows * saved.particles)
     prior, posterior = (
@@ -176,6 +185,8 @@ def saved_study(
         absent=absent,
         groups=groups,
     )
+    if study.layout.size > MOST_FITTED_SIZE:
+        study.absent |= {"transitions"}
     _require_range(study)
     return study
 

@@ -83,11 +83,16 @@ class FittedDynamics:
         self._mean = scale.mean
         self._pull = np.zeros((sample.fold_count, layout.size)) if large.any() else None
         if self._pull is not None:
-            offset = (sample.obs - scale.mean) * large
-            members = sample.folds == np.arange(sample.fold_count)[:, None]
-            products, squares = (~members @ (offset * other) for other in (change, offset))
+            change = change.astype(np.float64, copy=False)
+            # Row by row, so that large frames need no temporaries of the whole sample's size.
+            sums = np.zeros((2, sample.fold_count, layout.size))
+            for obs, moved, fold in zip(sample.obs, change, sample.folds, strict=True):
+                offset = (obs - scale.mean) * large
+                sums[:, fold] += offset * moved, offset * offset
+            products, squares = (1 - np.eye(sample.fold_count)) @ sums
             self._pull = np.clip(np.divide(products, squares, out=self._pull, where=squares > 0), -1, 0)
-            change = change - self._pull[sample.folds] * offset
+            for obs, moved, fold in zip(sample.obs, change, sample.folds, strict=True):
+                moved -= self._pull[fold] * ((obs - scale.mean) * large)
         rows = self._clear_of_limits(sample.next_obs) if self._range else slice(None)
         self._fit = cross_fit(features[rows], change[rows], sample.folds[rows], sample.fold_count)
 
