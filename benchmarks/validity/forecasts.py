@@ -71,6 +71,30 @@ def same_noise_for_all(obs):
     return 1 + 1e-4 * np.sin(1e4 * obs @ np.arange(1, 17).reshape(2, 8))
 
 
+def played(step, seed, start):
+    """The model `step` on float32 episodes of the same `step`, run in float64."""
+    rng = np.random.default_rng(seed)
+    actions, states = rng.normal(size=(40, 30, 1)), [start(rng, (30, 1))]
+    for action in actions:
+        states.append(step(states[-1], action, rng))
+    episodes = map(wg.Episode, np.float32(states).swapaxes(0, 1), np.float32(actions).swapaxes(0, 1))
+    return wg.evaluate(
+        wg.from_step(step), data=wg.Episodes(episodes, open_loop=True), checks=CHECKS, stride=2, seed=seed
+    )
+
+
+def slipping(seed):
+    return played(
+        lambda x, a, rng: 0.9 * x + a * (rng.random(x.shape) > 0.2),
+        seed,
+        lambda rng, shape: rng.normal(size=shape),
+    )
+
+
+def chaotic(seed):
+    return played(lambda x, a, rng: 4 * x * (1 - x), seed, lambda rng, shape: rng.random(shape))
+
+
 WALK = {"a": ONE, "b": 0 * ONE, "noise": 0.5}
 CASES = [
     Case("exact, noisy", on_data(linear_model()), None),
@@ -95,6 +119,35 @@ CASES = [
     Case("exact, episodes end", on_data(linear_model(ONE, 0 * ONE, 0.5), **WALK, ends=falls_off), None),
     Case("exact, episodes and particles end", on_data(WalkThatEnds(), **WALK, ends=falls_off), None),
     *(Case(f"exact {name}", in_env(name), None) for name in ("pendulum", "cartpole", "mountain car")),
+    Case("exact, slipping actions, stored as float32", slipping, None),
+    Case("exact, chaotic, stored as float32", chaotic, None),
+    Case(
+        "exact, unstable, held, with faint noise",
+        on_data(
+            linear_model(1.2 * ONE, ONE, 0.01),
+            a=1.2 * ONE,
+            b=ONE,
+            noise=0.01,
+            policy=lambda x, rng: rng.normal(-x, 0.7),
+        ),
+        None,
+    ),
+    Case(
+        "cartpole, repeats the observation",
+        in_env("cartpole", lambda f: lambda o, a: (o, *f(o, a)[1:])),
+        "no-skill",
+    ),
+    Case(
+        "unstable, on logged actions",
+        on_data(linear_model(1.8 * A), policy=lambda x, rng: rng.normal(-0.2 * x[:, 1:])),
+        "diverges",
+    ),
+    Case("latent that triples", on_data(Encoder(predict=lambda z, action: 3 * z)), "diverges"),
+    Case(
+        "encoder shrunk to nothing",
+        on_data(Encoder(lambda obs: 1e-6 * obs, lambda z, action: z)),
+        "representation-collapse",
+    ),
     Case("repeats the observation", on_data(wg.from_step(lambda obs, action: obs)), "no-skill"),
     Case("predicts zero", on_data(wg.from_step(lambda obs, action: 0 * obs)), "no-skill"),
     Case("offset of half the noise", on_data(linear_model(offset=[NOISE / 2, 0])), "biased"),

@@ -1,6 +1,9 @@
+from . import adapters as adapters
 from . import metrics as metrics
 from . import planning as planning
 from . import stats as stats
+from . import torch as torch
+from . import zoo as zoo
 from .data.episodes import Episode as Episode
 from .data.episodes import Episodes as Episodes
 from .data.loading import load_episodes as load_episodes
@@ -8,6 +11,7 @@ from .distributions import Bernoulli as Bernoulli
 from .distributions import Categorical as Categorical
 from .distributions import Concat as Concat
 from .distributions import Distribution as Distribution
+from .distributions import Laplace as Laplace
 from .distributions import Mixture as Mixture
 from .distributions import MultivariateNormal as MultivariateNormal
 from .distributions import Normal as Normal
@@ -21,11 +25,17 @@ from .errors import WorldgaugeError as WorldgaugeError
 from .evaluation.adapter import check_model as check_model
 from .evaluation.live import evaluate as evaluate
 from .evaluation.recalibration import recalibrate as recalibrate
+from .evaluation.saved import score as score
 from .models.protocol import Prediction as Prediction
 from .models.protocol import WorldModel as WorldModel
 from .models.step import from_step as from_step
 from .report.report import Report as Report
 from .report.storage import load_report as load_report
 from .stats.estimate import Estimate as Estimate
+from .studies.comparison import compare as compare
+from .studies.correlation import correlate as correlate
+from .studies.experiment import run_experiment as run_experiment
+from .studies.plan import Experiment as Experiment
+from .studies.record import load_experiment as load_experiment
 
 __version__: str

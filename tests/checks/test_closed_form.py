@@ -105,8 +105,13 @@ def test_the_elbo_is_a_bound_and_the_objectives_are_not_called_one():
 
 
 def test_decoding_the_mean_gives_no_elbo():
+    class CarriesADraw(Kalman):
+        def observe(self, state, action, obs, rng):
+            (_, cov), prediction = super().observe(state, action, obs, rng)
+            return (prediction.latent.sample(rng), cov), prediction
+
     report = wg.evaluate(
-        Kalman(0.3, decode_draws=False), data=linear_episodes(0, 5, obs_noise=0.3), horizon=1
+        CarriesADraw(0.3, decode_draws=False), data=linear_episodes(0, 5, obs_noise=0.3), horizon=1
     )
     assert "latent/elbo" not in report.meanings
     assert "no ELBO" in report.notes["latent"][0]

@@ -119,3 +119,18 @@ def test_a_fault_in_one_task_is_found_and_named():
     alone = evaluate(linear_model(), odd, horizon=2).measure("obs/mse", 1)
     assert report.measure("obs/mse", 1, task="odd") == pytest.approx(alone)
     assert report.measure("obs/mse", 1, split="test").n == 212
+
+
+def test_a_fault_that_shows_where_it_cannot_be_judged_is_not_cleared():
+    data = linear_episodes(0, a=1.6 * ONE, b=ONE, policy=lambda x, rng: -1.2 * x)
+    report = evaluate(linear_model(1.6 * ONE, ONE), data)
+    assert report.measure("horizon/diverged", 25).value > 0.9
+    assert verdict(report, "diverges").status == "withheld"
+
+
+def test_few_particles_cannot_clear_overconfidence_and_zero_variance_is_a_claim():
+    data = linear_episodes(0, 100)
+    assert (
+        verdict(evaluate(linear_model(), data, horizon=2, particles=2), "overconfident").status == "withheld"
+    )
+    assert "overconfident" in codes(evaluate(linear_model(std=0.0, sample=False), data, horizon=2))

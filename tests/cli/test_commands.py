@@ -67,7 +67,9 @@ def test_json_is_all_that_goes_to_standard_output(run, tmp_path):
         ("frozen", "any", 1),
         ("exact", "no-skill,diverges", 0),
         ("exact", "any", 0),
-        ("frozen", "overconfident", 3),
+        ("frozen", "overconfident", 0),
+        ("frozen", "overconfident,undecided", 3),
+        ("frozen", "no-skill --episodes 2", 3),
         ("exact", "no-skil", 2),
     ],
 )

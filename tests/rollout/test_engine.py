@@ -247,3 +247,16 @@ def test_an_error_late_in_the_run_names_the_step():
 
     with pytest.raises(wg.ModelError, match="observation 17 of episode 6"):
         mse(Fragile(), ragged())
+
+
+def test_any_pytorch_distribution_can_be_a_head():
+    torch = pytest.importorskip("torch")
+
+    def step(obs, action):
+        return torch.distributions.StudentT(200, torch.tensor(obs @ A.T + action @ B.T), 0.2)
+
+    report = wg.evaluate(
+        wg.from_step(step), data=linear_episodes(0), horizon=2, checks=["prediction", "calibration"]
+    )
+    assert report.measure("obs/coverage90", 2).value == pytest.approx(0.9, abs=0.03)
+    assert "obs/nll" not in report.meanings

@@ -120,9 +120,7 @@ class HeadTest:
             if needed and np.isfinite(errors[depth]).all() and self.sample.study.units.count > 1:
                 errors[depth] = errors[depth] - self.loss(self.corrected(depth), pairs.truth)
         each = [self._claim(p, error(p), errors, m) for p, m in zip(parts, margins, strict=True)]
-        # Capping shows a fault that a few episodes dominate, and can hide one that all of them share.
-        claims = [replace(claim, sound=sound & ~deep, capped=()) for claim in each]
-        claims += [replace(claim, sound=sound & ~deep) for claim in each]
+        claims = [replace(claim, sound=sound & ~deep) for claim in each]
         claims += [self._missing(part, error(part), sound[:1]) for part in parts if self.total]
         return claims + [replace(claim, sound=sound & deep) for claim in each], limits
 

@@ -59,7 +59,9 @@ class Claim:
 
     def lows(self, tail: float) -> np.ndarray:
         """[conditions, steps, dimensions]"""
-        return np.array([each.bounds(tail, self.least_error)[0] for each in self.capped or self.conditions])
+        forms = [self.conditions, self.capped] if self.capped else [self.conditions]
+        lows = [[each.bounds(tail / len(forms), self.least_error)[0] for each in form] for form in forms]
+        return np.fmax.reduce(lows)
 
     @property
     def episodes(self) -> np.ndarray:
@@ -134,10 +136,16 @@ def _without_finding(code: Code, claims: Sequence[Claim], tail: float, limits: s
         to_find += finding[likely].tolist()
         to_clear += clearing[~likely].tolist()
     if not to_find and not to_clear:
-        return code.verdict("clear", limits)
+        return code.verdict("withheld" if limits and any(map(_shows_unjudged, claims)) else "clear", limits)
     return undecided(
         code, int(claims[0].episodes.max()), min(to_find) if to_find else max(to_clear), bool(to_find)
     )
+
+
+def _shows_unjudged(claim: Claim) -> bool:
+    """Whether the fault seems to be there where it cannot be judged. Then the rest is no reason to pass."""
+    unjudged = (claim.episodes >= FEWEST_EPISODES) & ~claim.open & claim.material
+    return bool(unjudged.any() and (unjudged & (claim.lows(FALSE_ALARMS) > 0).all(0)).any())
 
 
 def undecided(code: Code, episodes: int, factor: float, likely: bool) -> Verdict:

@@ -31,7 +31,7 @@ FailOn = Annotated[
     list[str] | None,
     typer.Option(
         metavar="CODE",
-        help="Exit with 1 on this finding ('any' for all), and with 3 where it could not be judged. May be repeated.",
+        help="Exit with 1 on these findings, or on 'any'. Add 'undecided' to exit with 3 unless they are cleared.",
     ),
 ]
 
@@ -52,7 +52,7 @@ def gate_codes(fail_on: list[str] | None) -> list[str]:
     from worldgauge.checks.suite import CODES, require_known
 
     codes = listed(fail_on)
-    require_known("finding code", codes, [*CODES, "any"])
+    require_known("finding code", codes, [*CODES, "any", "undecided"])
     return codes
 
 
@@ -75,6 +75,7 @@ def new_folder(name: str) -> Path:
 
 def finish(report: "Report", out: Path | None, as_json: bool, gates: list[str]) -> None:
     """Show a report, save it if `evaluate` has not, and exit as the gates say."""
+    from worldgauge.checks.judging import FEWEST_EPISODES
     from worldgauge.report.terminal import print_report
 
     if as_json:
@@ -90,6 +91,11 @@ def finish(report: "Report", out: Path | None, as_json: bool, gates: list[str]) 
     ]:
         print(f"Failed on: {', '.join(failed)}", file=sys.stderr)
         raise typer.Exit(FAILED)
-    if open_codes := [code for code in gates if code != "any" and statuses.get(code) != "clear"]:
-        print(f"Not judged: {', '.join(open_codes)}. The report says why.", file=sys.stderr)
-        raise typer.Exit(UNDECIDED)
+    named = [code for code in gates if code not in ("any", "undecided")]
+    watched = named if named and "any" not in gates else [*named, *statuses] if gates else []
+    if unsettled := [code for code in dict.fromkeys(watched) if statuses.get(code) != "clear"]:
+        print(f"Not cleared: {', '.join(unsettled)}. The report says why.", file=sys.stderr)
+        # With too few episodes for any verdict, or a model that diverges, the gate has tested nothing.
+        untested = report.data["episodes"] < FEWEST_EPISODES or statuses.get("diverges") == "found"
+        if untested or "undecided" in gates:
+            raise typer.Exit(UNDECIDED)

@@ -103,6 +103,10 @@ class _OneStep(Tallier):
 
 def _fit(forecast: Distribution, target: np.ndarray, particles: Particles, method: str) -> Correction:
     mean, between = particles.moments(particles.group(forecast.mean.astype(float)))
+    if not (np.isfinite(mean).all() and np.isfinite(forecast.variance).all()):
+        raise ModelError(
+            "Some of its one-step forecasts are NaN or infinite. Mend that before recalibrating."
+        )
     if not np.any(between):
         alike = forecast.map(lambda array: array[:: particles.count])
         fit = metrics.fit_isotonic if method == "isotonic" else metrics.fit_variance_factor

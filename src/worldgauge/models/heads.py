@@ -5,8 +5,19 @@ from typing import Any
 
 import numpy as np
 
-from worldgauge.distributions import Distribution, Point, concatenate
+from worldgauge.distributions import Distribution, Point, Samples, as_distribution, concatenate
+from worldgauge.errors import WorldgaugeError
 from worldgauge.models.protocol import Head, Prediction
+
+DRAWS = 32
+
+
+def read_distribution(head: Head) -> Distribution | None:
+    """None for a point forecast. A PyTorch distribution that we have no formulas for is known by its draws."""
+    try:
+        return as_distribution(head)
+    except WorldgaugeError:
+        return Samples(head.sample((DRAWS,)), event_dims=len(head.event_shape))
 
 
 def mean_of(head: Head) -> Any:

@@ -8,8 +8,9 @@ import numpy as np
 from array_api_compat import array_namespace, device
 
 from worldgauge.arrays import is_tensor, to_numpy
-from worldgauge.distributions import Categorical, as_distribution
+from worldgauge.distributions import Categorical
 from worldgauge.errors import ModelError
+from worldgauge.models.heads import read_distribution
 from worldgauge.models.protocol import Head, Prediction, State
 
 
@@ -57,7 +58,7 @@ class StepModel:
 
     def _feed(self, head: Head, last: Any, rng: np.random.Generator) -> Any:
         """The next input: of the same library, and floats of the same precision, as the last one."""
-        distribution = as_distribution(head)
+        distribution = read_distribution(head)
         if distribution is None:
             value = head
         elif isinstance(distribution, Categorical):
@@ -65,7 +66,7 @@ class StepModel:
             if tuple(last.shape) == tuple(distribution.shape):
                 value = np.eye(distribution.shape[-1])[to_numpy(value)]
         else:
-            value = distribution.sample(rng) if self.sample else distribution.mean
+            value = distribution.sample(rng) if self.sample else head.mean
         xp = array_namespace(last)
         value = value if is_tensor(last) and is_tensor(value) else to_numpy(value)
         dtype = last.dtype if xp.isdtype(last.dtype, "real floating") else None

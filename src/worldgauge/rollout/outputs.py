@@ -7,9 +7,9 @@ import numpy as np
 
 from worldgauge.arrays import is_jax, to_numpy
 from worldgauge.data.episodes import fields_of
-from worldgauge.distributions import Categorical, Distribution, as_distribution
+from worldgauge.distributions import Categorical, Distribution
 from worldgauge.errors import ModelError
-from worldgauge.models.heads import map_arrays, mean_of
+from worldgauge.models.heads import map_arrays, mean_of, read_distribution
 from worldgauge.models.protocol import Head, Prediction
 
 SCALAR_HEADS = ("reward", "terminated", "value", "q")
@@ -41,7 +41,7 @@ class HostCopier:
                 for key, part in head.items()
                 if part is not None
             }
-        distribution = as_distribution(head)
+        distribution = read_distribution(head)
         if distribution is None and not hasattr(head, "shape"):
             raise ModelError(
                 f"From {method}, the {name} head is a {type(head).__name__}. A head is an array with a leading "

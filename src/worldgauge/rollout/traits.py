@@ -145,9 +145,23 @@ def find_traits(runner: Runner, block: Block, context: int, horizon: int) -> Tra
     size = sum(array.nbytes for array in arrays_of(prior).values()) * (horizon if runner.takes_clips else 1)
     size += sum(array.nbytes for array in arrays_of(replace(posterior, obs=None)).values())
     stochastic = random or bool(getattr(runner.model, "stochastic", False))
-    decoded = (arrays_of(Prediction(obs=trial.posteriors[-1].obs)) for trial in (first, second))
     row_bytes = max(1, (size + first.state_bytes) // len(episodes))
-    return Traits(prior, posterior, stochastic, row_bytes, first_difference(*decoded) is not None)
+    return Traits(
+        prior, posterior, stochastic, row_bytes, stochastic and _decodes_draws(runner, block, context)
+    )
+
+
+def _decodes_draws(runner: Runner, block: Block, context: int) -> bool:
+    """From one and the same state, since a state that was drawn earlier would differ anyway."""
+    episodes = np.arange(len(block.lengths))
+    state, _ = filter_to(runner, block, episodes, context - 1, runner.seeded(0))
+    action, obs = block.action[block.first + context - 1], block.obs(block.first + context)
+    posteriors = (
+        runner.observe(runner.select(state, episodes), action, obs, runner.seeded(seed))[1] for seed in (1, 2)
+    )
+    return (
+        first_difference(*(arrays_of(Prediction(obs=posterior.obs)) for posterior in posteriors)) is not None
+    )
 
 
 def _generator_states(rng: np.random.Generator) -> tuple[Any, ...]:
