@@ -1,0 +1,49 @@
+"""`worldgauge compare`"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import worldgauge
+from worldgauge.cli import output
+
+
+def compare(
+    a: Annotated[
+        str,
+        typer.Argument(
+            metavar="A",
+            help="The earlier run's folder. For several seeds or tasks: a folder of them, or a quoted pattern.",
+        ),
+    ],
+    b: Annotated[str, typer.Argument(metavar="B", help="The same, for the later one.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Save the page here. [default: a new folder in runs/]")
+    ] = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print comparison.json instead. Saves only with --out.")
+    ] = False,
+    fail_on_regression: Annotated[
+        bool,
+        typer.Option(
+            "--fail-on-regression",
+            help="Exit with 1 where B is worse, and with 3 where nothing could be judged.",
+        ),
+    ] = False,
+) -> None:
+    """Show what changed from one run, or set of runs, to another."""
+    comparison = worldgauge.compare(a, b, names=(a, b))
+    folder = comparison.save(out or output.new_folder("comparison")) if out or not as_json else None
+    if as_json:
+        print(comparison.to_json())
+    elif folder:
+        comparison.print()
+        print(f"Full comparison: {folder / 'comparison.html'}")
+    if fail_on_regression and comparison.regressions:
+        print(f"Regressed: {', '.join(comparison.regressions)}", file=sys.stderr)
+        raise typer.Exit(output.FAILED)
+    if fail_on_regression and comparison.unjudged:
+        print(f"Not judged. {comparison.unjudged}", file=sys.stderr)
+        raise typer.Exit(output.UNDECIDED)

@@ -1,0 +1,1 @@
+"""Questions that span runs: did it change, did the claim hold, and which measure predicts control?"""

@@ -1,0 +1,228 @@
+"""What changed between two sides: the measures, and the findings."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from worldgauge.checks.judging import FEWEST_EPISODES
+from worldgauge.checks.results import MODEL, Finding, Series
+from worldgauge.report.report import Report
+from worldgauge.report.selecting import few_steps
+from worldgauge.stats.estimate import Estimate
+from worldgauge.stats.statistic import Intervals
+from worldgauge.studies import curves
+from worldgauge.studies.curves import TAIL, Curve, Gap
+from worldgauge.studies.matching import Obstacles
+from worldgauge.studies.rules import RULES
+from worldgauge.studies.sides import Task
+
+FALSE_ALARMS = 0.01
+"""What one comparison may spend on false regressions, and again on false improvements."""
+JUDGED_STEPS = 4
+"""Neighbouring steps say the same, and each one looked at costs power."""
+
+Standing = Literal["worse", "better", "undecided", "same"]
+STANDINGS: tuple[Standing, ...] = ("worse", "better", "undecided", "same")
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One measure on one slice, in every run of both sides."""
+
+    labels: Series
+    """Its names and the steps that all runs have. The numbers are not used."""
+    a: list[Curve]
+    b: list[Curve]
+    own_episodes: bool
+    baseline: np.ndarray
+    """By step: the value of a trivial baseline, or 0."""
+
+    def gap(self, better: str | float = "lower") -> Gap:
+        a, b = ([curve.loss(better) for curve in side] for side in (self.a, self.b))
+        return curves.gap(a, b, paired=self.own_episodes, same_episodes=not self.own_episodes)
+
+    @cached_property
+    def difference(self) -> Series:
+        gap = self.gap()
+        return self._series(gap.intervals(), "; ".join(filter(None, (self.labels.note, gap.note))))
+
+    @cached_property
+    def sides(self) -> tuple[Series, Series]:
+        return self._series(curves.summary(self.a)), self._series(curves.summary(self.b))
+
+    @cached_property
+    def judged(self) -> np.ndarray:
+        """By step: whether a change is looked for there."""
+        steps = self.labels.steps
+        enough = np.min([curve.n for curve in (*self.a, *self.b)], axis=0) >= FEWEST_EPISODES
+        chosen = few_steps((step for step, ok in zip(steps, enough, strict=True) if ok), JUDGED_STEPS)
+        return np.array([step in chosen for step in steps])
+
+    def _series(self, numbers: Intervals, note: str = "") -> Series:
+        value, low, high, n = (tuple(each.tolist()) for each in numbers)
+        return replace(self.labels, value=value, low=low, high=high, n=n, note=note, pulls=None)
+
+
+class Change(NamedTuple):
+    """How one measure stands on one slice, at the step that shows it best."""
+
+    measure: str
+    standing: Standing
+    """worse or better: a confidence bound lies past the margin. same: the whole interval lies inside it."""
+    step: int | None
+    split: str | None
+    task: str | None
+    condition: str | None
+    a: Estimate
+    b: Estimate
+    difference: Estimate
+    margin: float
+
+
+class FindingChange(NamedTuple):
+    """How one finding code stands in one task."""
+
+    finding: Finding
+    """From b if it has one, and otherwise from a."""
+    standing: Literal["gained", "lost", "kept", "unsettled"]
+    task: str | None
+    a: str
+    b: str
+    """Its verdicts on each side, in words."""
+    regression: bool
+
+
+def pairs_of(task: Task, tagged: bool, left_out: dict[str, str]) -> Iterator[Pair]:
+    """The measures that all of a task's runs share. `left_out` gets the reason for each of the others."""
+    runs = [*task.a, *task.b]
+    held = [{_key(series): series for series in run.series if series.subject == MODEL} for run in runs]
+    obstacles = [Obstacles(runs[0], run) for run in runs[1:]]
+    baselines = {_key(s): s for s in runs[0].series if s.subject in ("mean", "random")}
+    for key, series in {key: series for each in held[::-1] for key, series in each.items()}.items():
+        lacking = {"a" if at < len(task.a) else "b" for at, each in enumerate(held) if key not in each}
+        if lacking:
+            whose = f"{'A run of ' if len(runs) > 2 else 'Side '}{min(lacking)}"
+            left_out.setdefault(series.name, f"{whose} lacks it, or has it under other conditions.")
+            continue
+        if reason := next(filter(None, (each.to(series) for each in obstacles)), ""):
+            left_out[series.name] = reason
+            continue
+        shared = set(series.steps).intersection(*(each[key].steps for each in held))
+        if not (steps := tuple(step for step in series.steps if step in shared)):
+            left_out.setdefault(series.name, "The runs have it at different steps.")
+            continue
+        drawn = [Curve.of(each[key], steps) for each in held]
+        name = " / ".join(filter(None, (task.name, series.task))) if tagged else series.task
+        note = "; ".join(dict.fromkeys(filter(None, (each[key].note for each in held))))
+        trivial = baselines.get(("obs/mse" if key[0] == "obs/reconstruction_mse" else key[0], *key[1:]))
+        sizes = dict(zip(trivial.steps, trivial.value, strict=True)) if trivial else {}
+        yield Pair(
+            replace(series, task=name, steps=steps, note=note),
+            drawn[: len(task.a)],
+            drawn[len(task.a) :],
+            task.own_episodes,
+            np.abs([sizes.get(step, 0.0) for step in steps]),
+        )
+
+
+def _key(series: Series) -> tuple[str, str | None, str | None, str | None, str | None]:
+    return series.name, series.split, series.task, series.dimension, series.condition
+
+
+def over_tasks(pairs: Sequence[Pair], tasks: Sequence[Task]) -> Iterator[Pair]:
+    """Each seed's mean over the tasks, which needs as many seeds in each. The k-th runs are taken as one seed."""
+    if len(tasks) == 1 or len({(len(task.a), len(task.b)) for task in tasks}) > 1:
+        return
+    names, groups = {task.name for task in tasks}, dict[object, list[Pair]]()
+    for pair in pairs:
+        if pair.labels.task in names and pair.labels.split is pair.labels.dimension is None:
+            groups.setdefault((pair.labels.name, pair.labels.condition, pair.labels.steps), []).append(pair)
+    for group in (group for group in groups.values() if len(group) == len(tasks)):
+        a, b = (
+            [curves.average(seed, same_episodes=False) for seed in zip(*side, strict=True)]
+            for side in ([pair.a for pair in group], [pair.b for pair in group])
+        )
+        labels = replace(group[0].labels, task=None, note="the mean over tasks, each in its own units")
+        yield Pair(labels, a, b, all(pair.own_episodes for pair in group), group[0].baseline)
+
+
+def judge_measures(pairs: Sequence[Pair]) -> list[Change]:
+    """The worst first."""
+    pairs = [pair for pair in pairs if pair.labels.name in RULES and pair.labels.dimension is None]
+    tail = FALSE_ALARMS / max(1, sum(int(pair.judged.sum()) for pair in pairs))
+    changes = [change for pair in pairs if (change := _judge(pair, tail))]
+
+    def order(change: Change) -> tuple[int, float]:
+        size = abs(change.difference.value) / max(change.margin, 1e-300)
+        return STANDINGS.index(change.standing), -np.inf if np.isnan(size) else -size
+
+    return sorted(changes, key=order)
+
+
+@np.errstate(all="ignore")
+def _judge(pair: Pair, tail: float) -> Change | None:
+    labels, rule = pair.labels, RULES[pair.labels.name]
+    gap, (a, b) = pair.gap(rule.better), pair.sides
+    margin = rule.margin(np.array(a.value), pair.baseline)
+    (low, high), (usual_low, usual_high) = gap.bounds(tail), gap.bounds(TAIL)
+    # A NaN is a fact, and needs no interval.
+    was, now = (
+        np.array([~(curve.loss(rule.better).value < np.inf) for curve in side]).any(0)
+        for side in (pair.a, pair.b)
+    )
+    judged, size = pair.judged, np.nan_to_num(gap.value / margin)
+    inside = (usual_low >= -margin) & (usual_high <= margin)
+    tests: list[tuple[Standing, Any, np.ndarray]] = [
+        ("worse", now & ~was, -np.arange(len(size))),
+        ("worse", judged & (low > margin), size),
+        ("better", judged & (high < -margin), -size),
+        ("better", was & ~now, -np.arange(len(size))),
+        ("undecided", judged & ~inside, np.abs(size)),
+        ("same", judged, np.abs(size)),
+    ]
+    for standing, holds, telling in tests:
+        if holds.any():
+            at = int(np.flatnonzero(holds)[telling[holds].argmax()])
+            place = labels.steps[at], labels.split, labels.task, labels.condition
+            estimates = a.estimate(at), b.estimate(at), pair.difference.estimate(at)
+            return Change(labels.name, standing, *place, *estimates, float(margin[at]))
+    return None
+
+
+def judge_findings(task: Task, tagged: bool) -> Iterator[FindingChange]:
+    examples = {finding.code: finding for run in (*task.a, *task.b) for finding in run.findings}
+    for code, finding in examples.items():
+        a, b = (Counter(_status(run, finding) for run in side) for side in (task.a, task.b))
+        most_a, most_b = 2 * a["found"] > len(task.a), 2 * b["found"] > len(task.b)
+        standing: Literal["gained", "lost", "kept", "unsettled"] = "unsettled"
+        if most_a and most_b:
+            standing = "kept"
+        elif most_b and not a["found"]:
+            standing = "gained"
+        elif most_a and b["clear"] == len(task.b):
+            standing = "lost"
+        # An undecided verdict can turn into a finding by luck alone, and so can a few seeds' verdicts.
+        was_sound = a["clear"] or (code == "diverges" and a["not looked for"])
+        regression = standing == "gained" and len(task.a) == len(task.b) == 1 and bool(was_sound)
+        yield FindingChange(finding, standing, task.name if tagged else None, _told(a), _told(b), regression)
+
+
+def _status(report: Report, finding: Finding) -> str:
+    verdict = next((verdict for verdict in report.verdicts if verdict.code == finding.code), None)
+    if verdict is None:
+        return "not looked for"
+    first_step = (finding.step or 0) <= report.settings.get("frame_skip", 1)
+    # A verdict with a reason covers only some steps, and only the first is sure to be among them.
+    return (
+        "clear in part" if verdict.status == "clear" and verdict.reason and not first_step else verdict.status
+    )
+
+
+def _told(statuses: Counter[str]) -> str:
+    if statuses.total() == 1:
+        return next(iter(statuses))
+    return ", ".join(f"{count} {status}" for status, count in statuses.most_common())

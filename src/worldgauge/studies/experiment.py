@@ -1,0 +1,166 @@
+"""Running an experiment: each arm at each seed, on record from the first run on."""
+
+import os
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+
+from worldgauge.errors import ModelError, WorldgaugeError
+from worldgauge.evaluation.live import evaluate
+from worldgauge.report import storage
+from worldgauge.report.progress import progress_bars
+from worldgauge.report.report import MissingMeasure, Report
+from worldgauge.studies.arms import Arm, Setup
+from worldgauge.studies.curves import Curve
+from worldgauge.studies.matching import Obstacles, require_alike
+from worldgauge.studies.plan import ARMS, Experiment, edits
+from worldgauge.studies.record import JSON, PAGE, ExperimentResult, Trial, load_experiment
+from worldgauge.studies.showing import write
+
+
+def run_experiment(
+    experiment: Experiment | str | os.PathLike[str],
+    *,
+    baseline: Arm | None = None,
+    treatment: Arm | None = None,
+    out: str | os.PathLike[str] | None = None,
+    **settings: Any,
+) -> ExperimentResult:
+    """Train and evaluate both arms at every seed, and say whether the claim is supported.
+
+    Args:
+        experiment: its TOML file, or a `wg.Experiment`.
+        baseline, treatment: functions from a seed to a model, where the experiment names none.
+        out: a folder for the record. If the run is interrupted, the same call carries on from where it was.
+        settings: keywords of `wg.evaluate` that a file cannot hold, such as episodes in memory.
+    """
+    file = None if isinstance(experiment, Experiment) else Path(experiment).expanduser()
+    plan = (
+        Experiment(**experiment.content)
+        if isinstance(experiment, Experiment)
+        else Experiment.read(experiment)
+    )
+    folder = None if out is None else Path(out).expanduser()
+    setup = Setup(
+        plan, file.parent if file else Path(), {"baseline": baseline, "treatment": treatment}, settings
+    )
+    source = os.path.relpath(file.resolve(), folder.resolve()) if file and folder else None
+    record = ExperimentResult(plan, datetime.now(UTC).isoformat(timespec="seconds"), source, setup.inputs, [])
+    with ExitStack() as stack:
+        if folder:
+            stack.enter_context(_holding(folder))
+            record = _carried_on(record, folder)
+            write(folder / JSON, record.to_json())
+        advance = stack.enter_context(progress_bars(setup.settings.pop("progress", None)))
+        done = {(run.arm, run.seed): run for run in record.runs}
+        places = [(arm, seed) for seed in plan.seed_list for arm in ARMS]
+        latest: Report | None = None
+        for arm, seed in (place for place in places if place not in done):
+            advance("Runs", len(done), len(places))
+            other = None
+            if arm == "treatment" and not done["baseline", seed].error:
+                other = latest or storage.load_report(_place(folder or Path(), "baseline", seed))
+            untried = all(run.error for run in record.runs)
+            done[arm, seed], latest = _try(plan, setup, arm, seed, other, untried)
+            record = replace(record, runs=list(done.values()))
+            if folder and latest:
+                write(_place(folder, arm, seed) / storage.JSON, latest.to_json())
+            if folder:
+                write(folder / JSON, record.to_json())
+        if folder:
+            record = load_experiment(folder)  # which sees an edit that was made while it ran
+            write(folder / PAGE, record.to_html())
+    return record
+
+
+def _place(folder: Path, arm: str, seed: int) -> Path:
+    return folder / arm / f"seed-{seed}"
+
+
+@contextmanager
+def _holding(folder: Path) -> Iterator[None]:
+    if not (folder / JSON).exists() and (
+        taken := [name for name in (*ARMS, PAGE) if (folder / name).exists()]
+    ):
+        raise WorldgaugeError(
+            f"{folder} already holds {taken[0]}, and no record of it. Choose another folder."
+        )
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise WorldgaugeError(
+            f"Another run is writing to {folder}. Wait for it, or choose another folder."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def _carried_on(fresh: ExperimentResult, folder: Path) -> ExperimentResult:
+    """The record that is there, if it is this experiment's. One with no runs has shown nothing, and binds nobody."""
+    if not (folder / JSON).exists() or not (earlier := load_experiment(folder)).runs:
+        return fresh
+    changes = edits(earlier.plan.content, fresh.plan.content)
+    if changes:
+        write(folder / PAGE, earlier.to_html())
+    names = dict.fromkeys([*earlier.inputs, *fresh.inputs])
+    changes = changes or [
+        f"{name} changed" for name in names if earlier.inputs.get(name) != fresh.inputs.get(name)
+    ]
+    if changes:
+        raise WorldgaugeError(
+            f"The experiment was edited after it started in {folder} on {earlier.started}: {'; '.join(changes)}. "
+            "Undo that to carry on, or run it as a new experiment in another folder, with fresh seeds."
+        )
+    return replace(earlier, source=fresh.source or earlier.source)
+
+
+def _try(
+    plan: Experiment, setup: Setup, arm: str, seed: int, other: Report | None, untried: bool
+) -> tuple[Trial, Report | None]:
+    """One run. Until one has worked, an error that is not the model's is the plan's, and stops the experiment."""
+    report = None
+    try:
+        model = _trained(setup.arms[arm], seed)
+        report = evaluate(model, **setup.settings, seed=seed, name=f"{arm}, seed {seed}", progress=False)
+        measures = _measured(plan, report, other)
+    except WorldgaugeError as error:
+        if untried and not isinstance(error, ModelError) and not (report and report.run["failed"]):
+            raise
+        return Trial(arm, seed, str(error)), report
+    return Trial(arm, seed, "", report.data["hash"], measures), report
+
+
+def _trained(arm: Arm, seed: int) -> Any:
+    try:
+        return arm(seed)
+    except Exception as error:
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{Path(frame.filename).name}, line {frame.lineno}"
+        raise ModelError(f"It raised {type(error).__name__}: {error} ({place})") from error
+
+
+def _measured(plan: Experiment, report: Report, other: Report | None) -> list[dict[str, Any]]:
+    if other:
+        require_alike(other, report, ARMS)
+    measures = []
+    for watch in plan.watched:
+        report.measure(watch.measure, watch.step, **watch.place)
+        series = report.curve(watch.measure, **watch.place)
+        if other and (reason := Obstacles(other, report).to(series)):
+            raise MissingMeasure(f"{watch.measure} cannot be compared between the arms. {reason}")
+        curve = Curve.of(series, [series.steps[0] if watch.step is None else watch.step])
+        if not np.isfinite(curve.value).all():
+            raise ModelError(f"{watch} is {curve.value.item()}.")
+        measures.append(Trial.stored(curve))
+    return measures

@@ -1,0 +1,211 @@
+"""An experiment as it is written down before the run, and its TOML file."""
+
+import hashlib
+import inspect
+import json
+import math
+import os
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import MISSING, asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from worldgauge.checks import suite
+from worldgauge.data.access import reading
+from worldgauge.errors import DataError, WorldgaugeError
+from worldgauge.evaluation.arguments import whole_number
+from worldgauge.evaluation.live import evaluate
+from worldgauge.studies.rules import RULES
+from worldgauge.studies.showing import write
+
+FORMAT = 1
+ARMS = ("baseline", "treatment")
+FEWEST_SEEDS, MOST_SEEDS = 3, 10_000
+SETTINGS = [
+    name for name in inspect.signature(evaluate).parameters if name not in ("model", "seed", "out", "name")
+]
+_PLACE = ("dimension", "split", "task", "condition")
+
+
+@dataclass(frozen=True)
+class Watch:
+    """A measure on one slice, and the size of the change in it that counts."""
+
+    measure: str
+    step: int | None
+    place: dict[str, Any]
+    amount: float
+    relative: bool
+    """Whether the amount is a share of the baseline's value."""
+    better: str | float
+
+    @classmethod
+    def of(cls, table: Any, title: str, amount_key: str) -> "Watch":
+        improves = amount_key == "improves_by"
+        known = ("measure", "step", *_PLACE, amount_key, *["better"] * improves)
+        _require_keys(table, title, known, needed=("measure", amount_key))
+        name, step, given = table["measure"], table.get("step"), table[amount_key]
+        suite.require_known("measure", [name], list(suite.MEANINGS))
+        better = table.get("better", RULES[name].better if name in RULES else None) if improves else "lower"
+        if better not in ("lower", "higher") and not _is_number(better):
+            raise WorldgaugeError(
+                f'{title} must say which way {name} is better: better = "lower", "higher", or a value to be near.'
+            )
+        percent = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*%\s*", given) if isinstance(given, str) else None
+        amount = float(percent[1]) / 100 if percent else given
+        if not _is_number(amount) or amount < 0 or not (amount or improves):
+            raise WorldgaugeError(
+                f"{amount_key} in {title} is {given!r}. Give a positive number in the measure's units, or a share "
+                'of the baseline such as "10%".'
+            )
+        place = {key: table[key] for key in _PLACE if key in table}
+        step = None if step is None else whole_number(f"step in {title}", step, least=0)
+        return cls(name, step, place, float(amount), bool(percent), better)
+
+    def __str__(self) -> str:
+        step = "" if self.step is None else f" at step {self.step}"
+        return self.measure + step + "".join(f", {key} {value}" for key, value in self.place.items())
+
+    @property
+    def size(self) -> str:
+        return f"{100 * self.amount:g}%" if self.relative else f"{self.amount:g}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """A claim that can be proved wrong. The fields are the keys of its file."""
+
+    hypothesis: str
+    change: str
+    """The one thing in which the arms differ."""
+    seeds: int | Sequence[int]
+    """The training seeds, or how many to take from 0 up."""
+    expect: Mapping[str, Any]
+    """`measure` and `improves_by`; also `step`, `dimension`, `split`, `task`, `condition` and `better`."""
+    controls: Sequence[Mapping[str, Any]] = ()
+    """What should not move. Each is like `expect`, with `within` in place of `improves_by` and no `better`."""
+    arms: Mapping[str, str] = field(default_factory=dict)
+    """`baseline` and `treatment`, each the file.py:name of a function from a seed to a model."""
+    evaluate: Mapping[str, Any] = field(default_factory=dict)
+    """Keywords of `wg.evaluate`."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.seeds, range):
+            object.__setattr__(self, "seeds", self.seeds[: MOST_SEEDS + 1])
+        for name in ("hypothesis", "change"):
+            if not isinstance(text := getattr(self, name), str) or not text.strip():
+                raise WorldgaugeError(f"{name} is {text!r}. Say it in a sentence.")
+        if not isinstance(self.controls, list | tuple):
+            raise WorldgaugeError("controls is not a list. In a file, open each with [[controls]].")
+        _require_keys(self.arms, "[arms]", ARMS)
+        _require_keys(self.evaluate, "[evaluate]", SETTINGS)
+        if not all(isinstance(target, str) for target in self.arms.values()):
+            raise WorldgaugeError("arms are written as file.py:name. Give functions to wg.run_experiment.")
+        _ = self.watched, self.fingerprint
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> "Experiment":
+        """From a TOML file."""
+        file = Path(path).expanduser()
+        with reading(file):
+            try:
+                content = tomllib.loads(file.read_text("utf-8-sig"))
+            except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+                raise DataError(f"It is not TOML in UTF-8: {error}. Repair it there.") from None
+            if (version := content.pop("format", FORMAT)) != FORMAT:
+                raise DataError(f"It has format {version!r}, and this worldgauge reads {FORMAT}. Upgrade it.")
+            needed = [f.name for f in fields(cls) if f.default is f.default_factory is MISSING]
+            _require_keys(content, "the top of the file", [f.name for f in fields(cls)], needed)
+            return cls(**content)
+
+    def write(self, path: str | os.PathLike[str]) -> Path:
+        """As a new TOML file. The paths in it start from that file's folder."""
+        file = Path(path).expanduser()
+        try:
+            write(file, self.to_toml(), overwrite=False)
+        except FileExistsError:
+            raise WorldgaugeError(f"{file} is there already. Choose another name, or remove it.") from None
+        return file
+
+    def to_toml(self) -> str:
+        content = self.content
+        top = {"format": FORMAT} | {key: content[key] for key in ("hypothesis", "change", "seeds")}
+        tables = [(f"\n[{key}]\n", content[key]) for key in ("arms", "evaluate", "expect") if content[key]]
+        tables += [("\n[[controls]]\n", control) for control in content["controls"]]
+        return "".join(
+            head + "".join(f"{key} = {_toml(value)}\n" for key, value in table.items())
+            for head, table in [("", top), *tables]
+        )
+
+    @property
+    def content(self) -> dict[str, Any]:
+        """As plain values, in which a None is the same as a key left out."""
+        content = json.dumps(asdict(self) | {"seeds": self.seed_list}, default=_as_text)
+        return json.loads(
+            content, object_hook=lambda table: {k: v for k, v in table.items() if v is not None}
+        )
+
+    @property
+    def fingerprint(self) -> str:
+        """The SHA-256 of what it says. Comments and layout do not count."""
+        return hashlib.sha256(json.dumps(self.content, sort_keys=True).encode()).hexdigest()
+
+    @property
+    def seed_list(self) -> list[int]:
+        if not isinstance(self.seeds, list | tuple | range):
+            return list(range(whole_number("seeds", self.seeds, FEWEST_SEEDS, MOST_SEEDS)))
+        seeds = [whole_number("A seed", seed, least=0) for seed in self.seeds]
+        if not FEWEST_SEEDS <= len(set(seeds)) == len(seeds) <= MOST_SEEDS:
+            raise WorldgaugeError(f"seeds must be {FEWEST_SEEDS} to {MOST_SEEDS:,} different whole numbers.")
+        return seeds
+
+    @property
+    def watched(self) -> list[Watch]:
+        """The measure that should improve, and then the controls."""
+        controls = (Watch.of(control, "[[controls]]", "within") for control in self.controls)
+        return [Watch.of(self.expect, "[expect]", "improves_by"), *controls]
+
+
+def edits(before: Any, after: Any, path: str = "") -> list[str]:
+    """Each place where two `content`s differ, in words."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        keys = dict.fromkeys([*before, *after])
+        return [
+            e for key in keys for e in edits(before.get(key), after.get(key), f"{path}.{key}".lstrip("."))
+        ]
+    was, now = ("absent" if each is None else _toml(each) for each in (before, after))
+    return [] if before == after else [f"{path} was {was} and is now {now}"]
+
+
+def _require_keys(table: Any, title: str, known: Sequence[str], needed: Sequence[str] = ()) -> None:
+    if not isinstance(table, Mapping):
+        raise WorldgaugeError(f"{title} is {table!r}. Give a table, with the keys {', '.join(known)}.")
+    suite.require_known(f"key in {title} called", list(table), known)
+    if missing := [key for key in needed if key not in table]:
+        raise WorldgaugeError(f"There is no {' and no '.join(missing)} in {title}. Add it.")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if getattr(value, "shape", None) == ():
+        return value.item()
+    raise WorldgaugeError(
+        f"An experiment holds text and numbers, and not a {type(value).__name__}. Give its path or its "
+        "file.py:name, or pass it to wg.run_experiment by keyword."
+    )
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{ " + ", ".join(f"{_toml(key)} = {_toml(item)}" for key, item in value.items()) + " }"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_toml, value))}]"
+    # JSON's scalars are TOML's, but for this one character.
+    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")

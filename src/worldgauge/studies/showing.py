@@ -1,0 +1,107 @@
+"""What the result of every study can do: print, show itself in a notebook, and save a page."""
+
+import json
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.text import Text
+
+from worldgauge.errors import WorldgaugeError
+from worldgauge.files import atomic_write
+from worldgauge.report.storage import _plain
+from worldgauge.report.terminal import WIDTH, Screen
+from worldgauge.report.wording import value_and_interval
+from worldgauge.stats.estimate import Estimate
+
+STYLES = {
+    **dict.fromkeys(("worse", "gained", "refuted", "moved", "failed"), "bold red"),
+    **dict.fromkeys(("better", "lost", "supported", "held"), "green"),
+    **dict.fromkeys(("undecided", "unsettled", "inconclusive"), "yellow"),
+}
+
+
+class Shown(ABC):
+    @abstractmethod
+    def to_html(self) -> str:
+        """One page that needs no network."""
+
+    @abstractmethod
+    def _lines(self, screen: Screen) -> Iterator[Text]: ...
+
+    def print(self) -> None:
+        """As `print`, in colour and at the terminal's width."""
+        console = Console()
+        for line in self._lines(Screen(min(console.width, WIDTH), console.encoding)):
+            console.print(line, soft_wrap=True)
+
+    def __repr__(self) -> str:
+        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+        return "\n".join(line.plain for line in self._lines(Screen(WIDTH, encoding)))
+
+    def _repr_html_(self) -> str:
+        from worldgauge.report.markup import framed
+
+        return framed(self.to_html(), f"worldgauge {type(self).__name__}")
+
+
+def as_json(version: int, content: Mapping[str, Any]) -> str:
+    """Strict JSON, with NaN and the infinities as in a report."""
+    return json.dumps({"format": version, **_plain(dict(content))}, allow_nan=False)
+
+
+def write(file: Path, text: str, overwrite: bool = True) -> None:
+    file.parent.mkdir(parents=True, exist_ok=True)
+    with atomic_write(file, overwrite) as opened:
+        opened.write(text.encode(errors="backslashreplace"))
+
+
+def save_new(folder: str | Path, files: Mapping[str, str]) -> Path:
+    folder = Path(folder).expanduser()
+    if taken := [name for name in files if (folder / name).exists()]:
+        raise WorldgaugeError(
+            f"{folder} already holds {taken[0]}. Choose another folder, or remove that one."
+        )
+    for name, text in files.items():
+        write(folder / name, text, overwrite=False)
+    return folder
+
+
+def shown(estimate: Estimate) -> str:
+    return " ".join(value_and_interval(estimate)).strip()
+
+
+def columns(screen: Screen, heading: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[Text]:
+    """A table after an empty line. A cell that is a standing gets its colour."""
+    if not rows:
+        return
+    cells = [[screen.text(cell, "bold") for cell in heading]]
+    cells += [[screen.text(cell, STYLES.get(cell, "")) for cell in row] for row in rows]
+    widths = [max(cell.cell_len for cell in column) + 2 for column in zip(*cells, strict=True)]
+    yield Text()
+    for row in cells:
+        for cell, width in zip(row, widths, strict=True):
+            cell.pad_right(width - cell.cell_len)
+        line = Text.assemble(*row)
+        line.rstrip()
+        yield line
+
+
+def remarks(screen: Screen, entries: Sequence[tuple[str, str]]) -> Iterator[Text]:
+    """Labelled paragraphs after an empty line."""
+    for position, (label, text) in enumerate(entries):
+        if not position:
+            yield Text()
+        said = "" if position and entries[position - 1][0] == label else label
+        yield from screen.paragraph(screen.text(text), said, STYLES.get(label, "bold"), 11)
+
+
+def by_reason(left_out: Mapping[str, str]) -> list[tuple[str, str]]:
+    """The names that share each reason, and that reason."""
+    groups: dict[str, list[str]] = {}
+    for name, reason in left_out.items():
+        groups.setdefault(reason, []).append(name)
+    return [(", ".join(names), reason) for reason, names in groups.items()]

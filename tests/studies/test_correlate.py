@@ -1,0 +1,118 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import worldgauge as wg
+from benchmarks.experiments import false_predictors
+from tests.worlds import linear_episodes, linear_model
+
+
+def sweep(count=40, noise=1.0, seed=0):
+    rng = np.random.default_rng(seed)
+    skill, epochs = rng.normal(size=count), 5 * np.arange(1, count + 1)
+    measures = {"epoch": epochs, "loss": -skill, "accuracy": skill + 0.1 * rng.normal(size=count)}
+    returns = {"epoch": epochs.repeat(4), "return": skill.repeat(4) + noise * rng.normal(size=4 * count)}
+    return pd.DataFrame(measures | {"junk": rng.normal(size=count)}), pd.DataFrame(returns)
+
+
+def test_the_landers_published_correlations(shared_data):
+    files = [shared_data / "lander" / f"checkpoint-{name}.csv" for name in ("metrics", "returns")]
+    raw, smooth = (wg.correlate(*files, means=[("jac_rof", "jac_rof_bad")], smooth=n) for n in (1, 7))
+    published = {
+        "val_loss": (0.020, 0.093),
+        "val_kl": (0.109, 0.301),
+        "ol_obs_avg": (0.005, 0.021),
+        "mean(jac_rof, jac_rof_bad)": (-0.454, -0.707),
+    }
+    for name, values in published.items():
+        assert [each.correlation(name).value for each in (raw, smooth)] == pytest.approx(values, abs=5e-4)
+    assert raw.noise == pytest.approx(0.37, abs=0.005)
+
+
+def test_correlation_and_regret_against_scipy_and_pandas():
+    measures, returns = sweep()
+    means = returns.groupby("epoch")["return"].mean().to_numpy()
+    result = wg.correlate(measures.sample(frac=1, random_state=0), returns, higher="accuracy", smooth=3)
+    smooth = pd.Series(means).rolling(3, center=True, min_periods=1).mean()
+    assert result.correlation("loss").value == pytest.approx(stats.spearmanr(measures.loss, smooth).statistic)
+    assert result.regret("junk").value == pytest.approx(means.max() - means[measures.junk.argmin()])
+    assert result.regret("accuracy").value == pytest.approx(means.max() - means[measures.accuracy.argmax()])
+    assert result.references["at random"].value == pytest.approx(means.max() - means.mean())
+    standings = {each.measure: each.standing for each in wg.correlate(measures, returns).predictors}
+    assert standings == {"loss": "predicts", "accuracy": "misleads", "junk": "undecided"}
+
+
+def test_intervals_allow_for_noise_and_for_the_measures_tried():
+    measures, returns = sweep(count=200, noise=2)
+    result = wg.correlate(measures, returns)
+    assert result.correlation("loss").value > -0.8
+    assert result.correlation("loss").low < -0.97  # with the true return it is −1
+    assert (
+        wg.correlate(measures, returns, use="loss").correlation("loss").high < result.correlation("loss").high
+    )
+
+
+def test_wandering_measures_are_rarely_called_predictors():
+    assert false_predictors(40, memory=1, smooth=7) <= 3
+
+
+def test_the_truly_best_checkpoint_is_not_shown_to_have_regret():
+    regrets = [wg.correlate(*sweep(noise=4, seed=seed), use="loss").regret("loss") for seed in range(20)]
+    assert np.mean([regret.value for regret in regrets]) > 1
+    assert sum(regret.low > 0 for regret in regrets) <= 1
+
+
+def test_tables_as_people_save_them(tmp_path, command):
+    measures, returns = sweep()
+    clean = wg.correlate(measures, returns).table()
+    text = measures.assign(tag="x").rename(columns={"epoch": "Epoch"}).to_csv(sep=";", decimal=",")
+    (tmp_path / "m.csv").write_text("My sweep\n\n" + text)
+    returns.assign(epoch=returns.epoch * 1.0).to_csv(tmp_path / "r.csv", index=False)
+    pd.testing.assert_frame_equal(wg.correlate(tmp_path / "m.csv", tmp_path / "r.csv").table(), clean)
+    joined = measures.merge(returns).assign(length=np.arange(160))
+    pd.testing.assert_frame_equal(wg.correlate(joined).table(), clean)
+    code, out, _ = command("correlate", "m.csv", "r.csv", "--json", "--mean", "loss,junk")
+    assert (code, json.loads(out)["left_out"]) == (0, {"tag": "It holds text."})
+    (tmp_path / "m.csv").write_text(text.replace("\n3;20;", "\n3;20;x"))
+    assert "m.csv: Line 5: 'loss' holds" in command("correlate", "m.csv", "r.csv")[2]
+
+
+def test_runs_are_told_apart_and_smoothed_apart():
+    table = pd.DataFrame({"seed": np.repeat([0, 1], 3), "step": [1, 2, 3] * 2, "loss": [6, 5, 4, 3, 2, 1]})
+    table["return"] = [0, 1, 2, 100, 101, 102]
+    with pytest.raises(wg.DataError, match="run="):
+        wg.correlate(table)
+    result = wg.correlate(table, run="seed", smooth=3)
+    assert result._returns.tolist() == [0.5, 1, 1.5, 100.5, 101, 101.5]
+    assert (result.predictors[0].picks, result.regret("loss").value) == ("1 / 3", 0)
+    assert np.isnan(result.regret("loss").high)
+
+
+def test_gaps_are_named():
+    measures, returns = sweep()
+    measures.loc[3, "loss"] = np.nan
+    result = wg.correlate(measures.assign(flat=1), returns[returns.epoch > 5])
+    assert (result.correlation("loss").n, result.correlation("junk").n) == (38, 39)
+    assert "1 checkpoint with no return left out: 5." in result.notes
+    with pytest.raises(KeyError, match="same for every checkpoint"):
+        result.correlation("flat")
+    with pytest.raises(wg.DataError, match="4 or more"):
+        wg.correlate(measures[:3], returns)
+    with pytest.raises(wg.DataError, match="target="):
+        wg.correlate(measures)
+
+
+def test_reports_as_checkpoints():
+    data, offsets = linear_episodes(0, count=8, steps=10), [0.3, 0, 0.5, 0.2, 0.8]
+    reports = [
+        wg.evaluate(linear_model(std=None, offset=x), data=data, checks="prediction", horizon=2, name=str(x))
+        for x in offsets
+    ]
+    result = wg.correlate(reports, [[-x, -x - 0.01] for x in offsets])
+    assert [result.correlation(name).value for name in ("obs/mse@2", "obs/skill@1")] == pytest.approx([-1, 1])
+    assert {each.picks for each in result.predictors} == {"0"}
+    with pytest.raises(wg.DataError, match="no measure 'control/return'"):
+        wg.correlate(reports)
