@@ -117,6 +117,8 @@ EPISODES = wg.Episodes(wg.Episode(obs, np.zeros(4)) for obs in TARGET)
         (MEAN[:0], TARGET[:0], {}, "none of them 0"),
         (MEAN[0, 0], TARGET[0, 0], {}, "rollouts, steps"),
         (MEAN, None, {}, "no target"),
+        ([MEAN[0], MEAN[1, :3]], TARGET, {}, "Pad them"),
+        (wg.Prediction(latent=MEAN), TARGET, {}, "posterior="),
         (DRAWS, TARGET, {}, "axis 0 holds samples"),
         (wg.Samples(DRAWS, axis=1), TARGET, {}, "axis= of wg.Samples"),
         ({"samples": np.zeros((12, 12, 5, 3))}, TARGET, {}, "axis 0 or 1"),

@@ -125,7 +125,9 @@ def _from_histogram(
 
 def uncertain_dimensions(study: Study, gathered: Gathered) -> np.ndarray:
     """1 for each dimension that varies and for which the model claims any uncertainty, else 0."""
-    return (study.scale.live & ((gathered.sums.tallies["variance"].total != 0).any((0, 1)) | _has_density(study))) * 1.0
+    return (
+        study.scale.live & ((gathered.sums.tallies["variance"].total != 0).any((0, 1)) | _has_density(study))
+    ) * 1.0
 
 
 def _has_density(study: Study) -> bool:
@@ -166,7 +168,9 @@ def _conclude(study: Study, gathered: Gathered) -> Outcome:
         for code in (OVERCONFIDENT, UNDERCONFIDENT)
     ]
     if statuses[0] == "clear" and _has_few_draws(study):
-        outcome.verdicts[0] = OVERCONFIDENT.verdict("withheld", f"It takes {RESOLVING_DRAWS} draws to resolve the tails.")
+        outcome.verdicts[0] = OVERCONFIDENT.verdict(
+            "withheld", f"It takes {RESOLVING_DRAWS} draws to resolve the tails."
+        )
     if statuses[0] != "found":
         outcome.notes += _wide_note(study, gathered, whole)
     outcome.exhibits["calibration"] = _exhibit(study, gathered, whole, weights / weights.sum())
@@ -224,7 +228,11 @@ def _claim(study: Study, gathered: Gathered, part: Slice, code: Code) -> Claim:
         )
 
     # Written so that NaN stays material, and is never cleared.
-    material = ~(size.value <= NEGLIGIBLE**2) & ((variance.value != 0) | _has_density(study)) & study.scale.live
+    material = (
+        ~(size.value <= NEGLIGIBLE**2) & ((variance.value != 0) | _has_density(study)) & study.scale.live
+    )
+    if code is UNDERCONFIDENT:  # a token deviation on an exact model also builds up over a rollout
+        material &= ~((variance.value[:1] <= NEGLIGIBLE**2) & (error.value <= NEGLIGIBLE**2))
     least_error = share_error(margin, gathered.count("judged", part), observed.n)
     return Claim(part, [excess], describe, soundness(study, gathered, part).steps, material, least_error)
 

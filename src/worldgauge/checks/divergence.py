@@ -86,7 +86,12 @@ def conclude(outcome: Outcome, study: Study, gathered: Gathered) -> None:
         claims = [_claim(study, gathered, part) for part in study.units.slices]
         sound, limits = soundness(study, gathered, whole)
         # The traps excuse only a model that could be exact.
-        if limits and sound.any() and gathered.mean("diverged", whole).value.any() and is_beaten(study, gathered):
+        if (
+            limits
+            and sound.any()
+            and gathered.mean("diverged", whole).value.any()
+            and is_beaten(study, gathered)
+        ):
             claims, limits = [replace(claim, sound=True) for claim in claims], ""
         judge(outcome, DIVERGES, claims, limits)
 

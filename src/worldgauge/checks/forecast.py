@@ -163,7 +163,9 @@ class Forecast:
                 # Where the world has an atom, such as a wall, draws meet the truth only to within rounding.
                 stored = self._truth[field.key].dtype
                 digits = 8 * np.finfo(stored).eps if stored.kind == "f" else 0
-                near = np.maximum(TIE * spread[field.elements].reshape(target.shape[1:]), digits * np.abs(target))
+                near = np.maximum(
+                    TIE * spread[field.elements].reshape(target.shape[1:]), digits * np.abs(target)
+                )
                 offsets = forecast.draws - target[..., None]
                 offsets[np.abs(offsets) <= near[..., None]] = 0
                 forecast, target = Samples(offsets, axis=-1, event_dims=0), np.zeros_like(offsets[..., 0])

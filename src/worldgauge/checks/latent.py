@@ -22,6 +22,7 @@ COLLAPSED_KL = 0.05
 """Nats a step."""
 LOST_VARIANCE = 0.01
 LOST_FACTOR = 1.25
+PROBE_SLACK = 0.15
 HELD_WHEN_EMPTY = 0.1
 HELD_WHEN_FLAT = 0.6
 """Of the variance that a baseline predicts: what a probe reads from an empty state, and from one of low rank."""
@@ -166,9 +167,11 @@ def _posterior_claim(study: Study, gathered: Gathered, fitted: Probes, part: Sli
         lost = gathered.mean("reconstruction", part).weighted(study.scale.weights)
     else:
         lost = _unexplained(study, gathered, fitted, part)
-    # A probe only approximates a decoder, so it must miss nearly all that can be predicted.
-    decoded = min(LOST_FACTOR * baseline, (1 + baseline) / 2) + LOST_VARIANCE
-    allowed = decoded if "reconstruction" in gathered.sums else 1 - HELD_WHEN_EMPTY * (1 - baseline)
+    allowed = min(LOST_FACTOR * baseline, (1 + baseline) / 2) + LOST_VARIANCE
+    if "reconstruction" not in gathered.sums:
+        # A probe only approximates a decoder, and of frames it may read little however good the state is.
+        frames = any(field.pooled for field in study.layout.fields)
+        allowed = min(1 - HELD_WHEN_EMPTY * (1 - baseline), 1 if frames else allowed + PROBE_SLACK)
 
     def describe(*_: int) -> Finding:
         return POSTERIOR_COLLAPSE.finding(
@@ -202,7 +205,13 @@ def _representation_claims(study: Study, gathered: Gathered, fitted: Probes, who
         )
 
     margin = (HELD_WHEN_FLAT if is_flat else HELD_WHEN_EMPTY) * predictable
-    claims = [Claim(whole, [margin - held], describe, )]
+    claims = [
+        Claim(
+            whole,
+            [margin - held],
+            describe,
+        )
+    ]
     if latents.has_latents(study) and "kl" not in gathered.sums and not lacks(study, "context latent"):
         claims.append(_one_point_claim(study, gathered, whole, numbers))
     return claims
@@ -225,7 +234,9 @@ def _one_point_claim(study: Study, gathered: Gathered, whole: Slice, numbers: li
             [Evidence("the latents' deviation over the data", share), *numbers],
         )
 
-    return Claim(whole, [both[:, :1] - NO_BETTER * both[:, 1:]], describe, material=size < NEGLIGIBLE or shrunk)
+    return Claim(
+        whole, [both[:, :1] - NO_BETTER * both[:, 1:]], describe, material=size < NEGLIGIBLE or shrunk
+    )
 
 
 def _mean_claim(study: Study, gathered: Gathered, fitted: Probes, part: Slice) -> Claim:

@@ -247,7 +247,9 @@ def _skill_verdict(study: Study, gathered: Gathered, part: Slice, tail: float) -
     # Late steps rest on few episodes, or on errors that all lie near the spread, and often cannot prove a failure.
     # So step 1 must prove it, and no later step may suggest skill.
     supported = model.n >= episodes / 2
-    suggests_skill = (shortfall.bounds(CLEARING_TAIL)[1] < 0) | supported & (model.value < (1 - APPARENT_SKILL) * best.value)
+    suggests_skill = (shortfall.bounds(CLEARING_TAIL)[1] < 0) | supported & (
+        model.value < (1 - APPARENT_SKILL) * best.value
+    )
     if not (fails[0, 0] and gained.any() and beaten.any()) or (suggests_skill & enough & ~fails).any():
         with np.errstate(all="ignore"):
             factor = (

@@ -75,6 +75,11 @@ def score(
     )
     if isinstance(sample_axis, bool) or not isinstance(sample_axis, int | np.integer | None):
         raise WorldgaugeError(f"sample_axis is {sample_axis!r}. Give the number of an axis.")
+    if isinstance(arrays.get("context"), int):
+        raise WorldgaugeError(
+            "context is a number. Give the observations that the model saw last, or with Episodes as the "
+            "target their index as start=."
+        )
     if out is not None:
         require_free(Path(out))
     first = target[0] if isinstance(target, list | tuple) and target else target
@@ -93,7 +98,10 @@ def score(
         study.progress = advance
         results = run_checks(study, chosen)
         if checks is None and not results.outcomes:
-            raise DataError(f"No check can run on these arrays. {results.skipped['horizon']}")
+            raise DataError(
+                "Nothing that is predicted has a target. A plain target is taken for observations: give latents as "
+                "posterior= and rewards as target_reward=."
+            )
         data = _describe(study, prediction if target is None else target)
 
     if entries.unread and results.outcomes:

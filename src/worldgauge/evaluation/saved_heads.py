@@ -34,6 +34,8 @@ class Stored:
         value = entry.value
         if as_distribution(value) is not None:
             raise DataError(f"{entry.place} is a distribution. Give it as an array.")
+        if isinstance(value, list | tuple) and len({getattr(each, "shape", ())[:1] for each in value}) > 1:
+            raise DataError(f"The rollouts of {entry.place} differ in length. Pad them, and give lengths=.")
         lazy = isinstance(value, LazyArray) or is_tensor(value) or is_jax(value)
         return cls(value if lazy else numeric_array(value, entry.place))
 

@@ -25,6 +25,7 @@ BLOCK_BYTES = 48 * 2**20
 STEP_ELEMENTS = 2**20
 """In one step of a block, all arrays together."""
 MOST_BLOCK_ROWS = 2048
+CACHED_ELEMENTS = 2**17
 MOST_FITTED_SIZE = 2**18
 """The elements of an observation past which a sample to fit baselines on would not fit in memory."""
 
@@ -62,15 +63,25 @@ class SavedStudy(Study):
     @cached_property
     def one_step_change(self) -> np.ndarray:
         """Where it is not known, none: only an error of zero then shows a world to be deterministic."""
-        return super().one_step_change if self._fits else np.zeros_like(self.scale.variance)
+        return self._error_of(None) if self._fits else np.zeros_like(self.scale.variance)
 
     @cached_property
     def one_step_floor(self) -> np.ndarray:
-        return super().one_step_floor if self._fits else self.scale.variance
+        if not self._fits:
+            return self.scale.variance
+        fits = filter(None, {self.linear, self.curved})
+        return np.min([self.one_step_change, self.scale.variance, *map(self._error_of, fits)], axis=0)
 
-    def _sample_error(self, predicted: np.ndarray) -> np.ndarray:
-        error = self.layout.difference(predicted, self._sample.next_obs)
-        return self.layout.pool(np.square(error, out=error)).mean(0)
+    def _error_of(self, fit: FittedDynamics | None) -> np.ndarray:
+        """Of a fit, or of repeating the observation, on the sample. A part at a time, as frames are large."""
+        sample, size, total = self._sample, max(1, CACHED_ELEMENTS // self.layout.size), 0.0
+        for start in range(0, len(sample.obs), size):
+            rows = slice(start, start + size)
+            obs = sample.obs[rows]
+            predicted = fit.step(obs, sample.action[rows], sample.folds[rows]) if fit else obs
+            error = self.layout.difference(predicted, sample.next_obs[rows])
+            total += self.layout.pool(np.square(error)).sum(0, dtype=float)
+        return np.asarray(total) / len(sample.obs)
 
 
 class _RolloutStudy(SavedStudy):
