@@ -25,7 +25,7 @@ from .errors import WorldgaugeError as WorldgaugeError
 from .evaluation.adapter import check_model as check_model
 from .evaluation.live import evaluate as evaluate
 from .evaluation.recalibration import recalibrate as recalibrate
-from .evaluation.saved import score as score
+from .evaluation.saved.scoring import score as score
 from .models.protocol import Prediction as Prediction
 from .models.protocol import WorldModel as WorldModel
 from .models.step import from_step as from_step

@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 
 import worldgauge as wg
 from worldgauge.cli import app
-from worldgauge.evaluation import saved_heads, saved_study
+from worldgauge.evaluation.saved import heads as saved_heads
+from worldgauge.evaluation.saved import study as saved_study
 
 RNG = np.random.default_rng(0)
 TARGET = RNG.normal(size=(12, 5, 3))

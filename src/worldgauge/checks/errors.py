@@ -34,7 +34,7 @@ def lacks(study: Study, what: str) -> bool:
     That is the "context" observation, the one before it ("velocity"), the "last reward", the "context latent",
     or "transitions" to fit a baseline on. Nothing may be reported that would rest on it.
     """
-    return what in getattr(study, "absent", ())
+    return what in study.absent
 
 
 def starting_obs(study: Study, rollouts: Rollouts, back: int = 0) -> np.ndarray:

@@ -154,7 +154,7 @@ def gather_block(study: Study, talliers: Sequence[type[Tallier]], number: int, l
     entropy, forced = (study.options.seed, number), any(tallier.forced for tallier in talliers)
     for rollouts in study.source(Block(study.episodes, indices), entropy, forced):
         made = [tallier(study, rollouts, part) for tallier in talliers if tallier.forced == rollouts.forced]
-        _walk(
+        walk(
             study,
             rollouts,
             made,
@@ -165,7 +165,8 @@ def gather_block(study: Study, talliers: Sequence[type[Tallier]], number: int, l
     return part
 
 
-def _walk(study: Study, rollouts: Rollouts, talliers: list[Tallier], entropy: tuple[int, ...]) -> None:
+def walk(study: Study, rollouts: Rollouts, talliers: list[Tallier], entropy: tuple[int, ...]) -> None:
+    """Show the talliers each step of one batch."""
     count = study.schedule.particles
     running = np.arange(len(rollouts.time))
     survival = None

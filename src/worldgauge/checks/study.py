@@ -74,6 +74,8 @@ class Study:
     world: World = field(default_factory=World)
     positions: np.ndarray | None = None
     """Where each episode stood in the user's data, if not at its own index."""
+    absent: frozenset[str] = frozenset()
+    """What saved rollouts came without. See `errors.lacks`."""
 
     @property
     def steps(self) -> np.ndarray:

@@ -1,7 +1,7 @@
 """`worldgauge demo`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -9,6 +9,7 @@ import worldgauge
 from worldgauge.cli import output, targets
 
 ENV = "Pendulum-v1"
+CHECKS = ("prediction", "calibration", "actions", "horizon", "control")
 
 
 def demo(
@@ -19,6 +20,7 @@ def demo(
     seed: targets.Seed = 0,
 ) -> None:
     """Learn a small model of Pendulum-v1, and evaluate it beside a flawed twin."""
+    from worldgauge.planning import CEM, Control
     from worldgauge.report.storage import require_free
     from worldgauge.report.terminal import print_report
     from worldgauge.zoo.demo import twins
@@ -30,6 +32,15 @@ def demo(
     folders = {name: out / name.replace(" ", "-") for name in models}
     for folder in folders.values():
         require_free(folder)
+    # Smaller than the defaults, and without `shift` and `utility`, so that both reports take seconds.
+    control = Control(
+        CEM(horizon=12, candidates=12, elites=3, iterations=1),
+        episodes=6,
+        max_steps=60,
+        particles=1,
+        effort=0.05,
+    )
+    settings: dict[str, Any] = {"checks": CHECKS, "stride": 8, "control": control, "seed": seed}
     for name, model in models.items():
-        print_report(worldgauge.evaluate(model, ENV, stride=4, seed=seed, name=name, out=folders[name]))
+        print_report(worldgauge.evaluate(model, ENV, **settings, name=name, out=folders[name]))
         print(f"Full report: {folders[name] / 'report.html'}\n")

@@ -60,7 +60,7 @@ def score(
     seed: targets.Seed = 0,
 ) -> None:
     """Put saved rollouts through the checks and write a report."""
-    from worldgauge.evaluation.saved_keys import parse
+    from worldgauge.evaluation.saved.keys import parse
 
     gates = output.gate_codes(fail_on)
     if (data and target) or (format and not data):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from worldgauge.checks.study import Options
 from worldgauge.data.episodes import Episode, Episodes
 from worldgauge.errors import DataError, WorldgaugeError
 
@@ -28,6 +29,19 @@ def number(name: str, value: Any, *, zero: bool = False, most: float = math.inf)
         span = ("0 or more" if zero else "above 0") + ("" if most == math.inf else f" and at most {most:g}")
         raise WorldgaugeError(f"{name} is {value!r}. Give a number that is {span}.")
     return float(value)
+
+
+def checked_options(
+    seed: Any, tolerance: Any, beta: Any, free_bits: Any, discount: Any, data_range: Any
+) -> Options:
+    return Options(
+        seed=whole_number("seed", seed, least=0),
+        tolerance=number("tolerance", tolerance),
+        beta=number("beta", beta, zero=True),
+        free_bits=number("free_bits", free_bits, zero=True),
+        discount=None if discount is None else number("discount", discount, most=1),
+        data_range=None if data_range is None else number("data_range", data_range),
+    )
 
 
 def as_episodes(name: str, data: Any) -> Episodes:

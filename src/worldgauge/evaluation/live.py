@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from worldgauge.checks import suite
-from worldgauge.checks.study import Options, World
+from worldgauge.checks.study import World
 from worldgauge.data.episodes import Episodes
-from worldgauge.evaluation.arguments import MOST_PARTICLES, as_episodes, number, whole_number
+from worldgauge.evaluation.arguments import MOST_PARTICLES, as_episodes, checked_options, whole_number
 from worldgauge.evaluation.assembly import assemble, describe, settings_of
 from worldgauge.evaluation.inputs import ModelSteps, select_episodes
 from worldgauge.evaluation.recalibration import add_calibration_before
@@ -87,14 +87,7 @@ def evaluate(
     started = time.perf_counter()
     runner, chosen = Runner(model), suite.choose(checks)
     discount = getattr(model, "discount", None) if discount is None else discount
-    options = Options(
-        seed=whole_number("seed", seed, least=0),
-        tolerance=number("tolerance", tolerance),
-        beta=number("beta", beta, zero=True),
-        free_bits=number("free_bits", free_bits, zero=True),
-        discount=None if discount is None else number("discount", discount, most=1),
-        data_range=None if data_range is None else number("data_range", data_range),
-    )
+    options = checked_options(seed, tolerance, beta, free_bits, discount, data_range)
     steps = ModelSteps.of(model, horizon, context, stride)
     skip = steps.skip
     particles = None if particles is None else whole_number("particles", particles, most=MOST_PARTICLES)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from worldgauge.checks import divergence
@@ -10,7 +10,7 @@ from worldgauge.checks.check import Check
 from worldgauge.checks.gathering import Gathered, Tallier, gather_block
 from worldgauge.checks.results import Outcome
 from worldgauge.checks.study import Study
-from worldgauge.checks.suite import CHECKS, Results
+from worldgauge.checks.suite import Results
 from worldgauge.errors import ModelError, WorldgaugeError
 from worldgauge.running.journal import Journal
 from worldgauge.running.workers import Pool
@@ -20,24 +20,30 @@ ROLLING = "Rolling out"
 
 
 def run_checks(
-    study: Study, checks: Sequence[Check], pool: Pool | None = None, journal: Journal | None = None
+    study: Study,
+    checks: Sequence[Check],
+    pool: Pool | None = None,
+    journal: Journal | None = None,
+    shared_pass: Callable[[list[type[Tallier]]], Gathered] | None = None,
 ) -> Results:
+    """`shared_pass` takes the place of the jobs that roll the model out, where the rollouts were saved."""
     pool, journal = pool or Pool(study), journal or Journal()
     results = Results(skipped={check.name: lack for check in checks if (lack := check.lacks(study))})
     runnable = [check for check in checks if check.name not in results.skipped]
     if not runnable:
         return results
     talliers = [tallier for check in runnable for tallier in check.talliers(study)]
-    gathered = _shared_pass(study, list(dict.fromkeys([divergence.Divergence, *talliers])), pool, journal)
+    shared_pass = shared_pass or partial(_shared_pass, study, pool=pool, journal=journal)
+    gathered = shared_pass(list(dict.fromkeys([divergence.Divergence, *talliers])))
 
     done = {check.name: journal.recall(check.name) for check in runnable}
-    left = [name for name, outcome in done.items() if outcome is None]
+    left = [check for check in runnable if done[check.name] is None]
     # Where there is nothing else to save, the error itself says more than an empty report.
-    jobs = (partial(_conclude, name, gathered, len(runnable) > 1) for name in left)
-    for name, outcome in zip(left, pool.results(jobs), strict=True):
-        done[name] = outcome
+    jobs = (partial(_conclude, check, gathered, len(runnable) > 1) for check in left)
+    for check, outcome in zip(left, pool.results(jobs), strict=True):
+        done[check.name] = outcome
         if isinstance(outcome, Outcome):
-            journal.note(name, outcome)
+            journal.note(check.name, outcome)
     for name, outcome in done.items():
         if isinstance(outcome, Outcome):
             results.outcomes[name] = outcome
@@ -75,10 +81,10 @@ def _shared_pass(study: Study, talliers: list[type[Tallier]], pool: Pool, journa
     return whole
 
 
-def _conclude(name: str, gathered: Gathered, spare_others: bool, study: Study) -> Outcome | str:
+def _conclude(check: Check, gathered: Gathered, spare_others: bool, study: Study) -> Outcome | str:
     """The check's outcome, or why it failed. A mistake in the settings is raised, to be mended."""
     try:
-        return CHECKS[name].conclude(study, gathered)
+        return check.conclude(study, gathered)
     except Exception as error:
         if not spare_others or (isinstance(error, WorldgaugeError) and not isinstance(error, ModelError)):
             raise

@@ -6,6 +6,8 @@ import numpy as np
 
 from worldgauge.stats.statistic import Statistic
 
+WIDE_ROW = 16
+
 
 class Rows:
     """The unit that each row of a batch belongs to. Rows of one unit stand together."""
@@ -16,7 +18,14 @@ class Rows:
         self.count = np.diff(self.first, append=len(unit))
 
     def total(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, self.first, axis=0, dtype=np.float64)
+        if not len(self.count) or self.count.max() > len(self.count) or values[0].size < WIDE_ROW:
+            return np.add.reduceat(values, self.first, axis=0, dtype=np.float64)
+        # For many short runs of wide rows it is far faster to add every unit's first row, then every second one.
+        total = values[self.first].astype(np.float64, copy=False)
+        for rank in range(1, self.count.max()):
+            has = slice(None) if rank < self.count.min() else self.count > rank
+            total[has] += values[self.first[has] + rank]
+        return total
 
 
 @dataclass

@@ -9,8 +9,8 @@ import numpy as np
 from worldgauge.data.episodes import Episode, Episodes, Observations
 from worldgauge.data.validation import element_indices, first_non_finite, vector_width
 from worldgauge.errors import DataError
-from worldgauge.evaluation.saved_keys import PREDICTION, TARGET
-from worldgauge.evaluation.saved_rollouts import Saved
+from worldgauge.evaluation.saved.keys import PREDICTION, TARGET
+from worldgauge.evaluation.saved.rollouts import Saved
 
 RECORDED = (
     *(TARGET, "target_reward", "target_terminated", "target_policy"),

@@ -11,15 +11,14 @@ from typing import Any
 import numpy as np
 
 from worldgauge.checks import suite
-from worldgauge.checks.study import Options
 from worldgauge.data.episodes import Episode, Episodes
 from worldgauge.errors import DataError, WorldgaugeError
-from worldgauge.evaluation.arguments import as_episodes, number, whole_number
+from worldgauge.evaluation.arguments import as_episodes, checked_options
 from worldgauge.evaluation.assembly import assemble, describe
-from worldgauge.evaluation.saved_checks import run_checks
-from worldgauge.evaluation.saved_keys import PREDICTION, TARGET, Entries
-from worldgauge.evaluation.saved_rollouts import Saved
-from worldgauge.evaluation.saved_study import SavedStudy, saved_study
+from worldgauge.evaluation.saved.checks import run_checks
+from worldgauge.evaluation.saved.keys import PREDICTION, TARGET, Entries
+from worldgauge.evaluation.saved.rollouts import Saved
+from worldgauge.evaluation.saved.study import SavedStudy, saved_study
 from worldgauge.report.progress import progress_bars
 from worldgauge.report.report import Report
 from worldgauge.report.storage import require_free
@@ -65,14 +64,7 @@ def score(
     The other arguments are those of `evaluate`.
     """
     started, chosen = time.perf_counter(), suite.choose(checks)
-    options = Options(
-        seed=whole_number("seed", seed, least=0),
-        tolerance=number("tolerance", tolerance),
-        beta=number("beta", beta, zero=True),
-        free_bits=number("free_bits", free_bits, zero=True),
-        discount=None if discount is None else number("discount", discount, most=1),
-        data_range=None if data_range is None else number("data_range", data_range),
-    )
+    options = checked_options(seed, tolerance, beta, free_bits, discount, data_range)
     if isinstance(sample_axis, bool) or not isinstance(sample_axis, int | np.integer | None):
         raise WorldgaugeError(f"sample_axis is {sample_axis!r}. Give the number of an axis.")
     if isinstance(arrays.get("context"), int):

@@ -10,8 +10,8 @@ from worldgauge.arrays import is_tensor, to_numpy
 from worldgauge.data.access import some
 from worldgauge.data.episodes import Episodes, fields_of
 from worldgauge.errors import DataError
-from worldgauge.evaluation.saved_heads import SavedHead, Stored, fitted, head_of, without
-from worldgauge.evaluation.saved_keys import PREDICTION, TARGET, Entries
+from worldgauge.evaluation.saved.heads import SavedHead, Stored, fitted, head_of, without
+from worldgauge.evaluation.saved.keys import PREDICTION, TARGET, Entries
 from worldgauge.models.heads import mean_of
 from worldgauge.models.protocol import Prediction
 

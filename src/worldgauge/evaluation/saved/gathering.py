@@ -8,10 +8,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from worldgauge.checks.gathering import Gathered, Step, Tallier, _walk
+from worldgauge.checks.gathering import Gathered, Step, Tallier, walk
 from worldgauge.errors import DataError
-from worldgauge.evaluation.saved_rollouts import POSTERIOR, PRIOR, Saved
-from worldgauge.evaluation.saved_study import SavedStudy
+from worldgauge.evaluation.saved.rollouts import POSTERIOR, PRIOR, Saved
+from worldgauge.evaluation.saved.study import SavedStudy
 from worldgauge.models.heads import mean_of
 from worldgauge.models.protocol import Prediction
 from worldgauge.rollout.blocks import Block
@@ -19,24 +19,12 @@ from worldgauge.rollout.engine import Rollouts
 from worldgauge.stats.sums import Rows
 
 
-class _UnitRows(Rows):
-    def total(self, values: np.ndarray) -> np.ndarray:
-        """Adds every unit's first row, then every second one: far faster than a reduction for each short run."""
-        if self.count.max() > len(self.count):
-            return super().total(values)
-        total = values[self.first].astype(np.float64, copy=False)
-        for rank in range(1, self.count.max()):
-            has = slice(None) if rank < self.count.min() else self.count > rank
-            total[has] += values[self.first[has] + rank]
-        return total
-
-
 class _ByUnit(Tallier):
     """It goes first, and tells the others where to sum each row."""
 
     def add(self, step: Step) -> None:
         episodes = self.rollouts.block.indices[self.rollouts.episode[step.running]]
-        step.rows = _UnitRows(self.study.units.of_episode[episodes])
+        step.rows = Rows(self.study.units.of_episode[episodes])
 
 
 def gather(study: SavedStudy, talliers: Sequence[type[Tallier]]) -> Gathered:
@@ -48,7 +36,7 @@ def gather(study: SavedStudy, talliers: Sequence[type[Tallier]]) -> Gathered:
             study.progress("Scoring", done, study.rollout_count)
             rollouts = _read(study, block, rows, episode, context_latents)
             made = [tallier(study, rollouts, part) for tallier in (_ByUnit, *talliers)]
-            _walk(study, rollouts, made, (study.options.seed, done))
+            walk(study, rollouts, made, (study.options.seed, done))
             done += len(rows)
         whole.absorb(study, number, Gathered(Gathered.empty(study, len(indices)).sums, part.kept), talliers)
     study.progress("Scoring", done, study.rollout_count)

@@ -12,9 +12,9 @@ from worldgauge.checks.study import Options, Study
 from worldgauge.checks.units import Units
 from worldgauge.data.episodes import Episode, Episodes
 from worldgauge.errors import DataError
-from worldgauge.evaluation.saved_episodes import Placement, RolloutEpisodes, in_episodes
-from worldgauge.evaluation.saved_keys import PREDICTION, TARGET
-from worldgauge.evaluation.saved_rollouts import POSTERIOR, PRIOR, Saved
+from worldgauge.evaluation.saved.episodes import Placement, RolloutEpisodes, in_episodes
+from worldgauge.evaluation.saved.keys import PREDICTION, TARGET
+from worldgauge.evaluation.saved.rollouts import POSTERIOR, PRIOR, Saved
 from worldgauge.models.baselines import FittedDynamics, Transitions
 from worldgauge.models.layout import MOST_DIMENSIONS
 from worldgauge.rollout.blocks import Block
@@ -34,8 +34,6 @@ MOST_FITTED_SIZE = 2**18
 class SavedStudy(Study):
     saved: Saved
     placement: Placement
-    absent: frozenset[str] = frozenset()
-    """What a live model's episodes always have and these lack. `checks.errors.lacks` reads it."""
     groups: np.ndarray | None = field(default=None)
     """By episode of the study, the user's episode that it is part of, where that is not itself."""
 

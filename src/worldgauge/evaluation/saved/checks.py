@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from worldgauge.checks import action_example, divergence, suite
+from worldgauge.checks import action_example, suite
 from worldgauge.checks import space as spaces
 from worldgauge.checks.action_effects import Effects, Pairs
 from worldgauge.checks.action_timing import MISALIGNED
@@ -18,12 +18,13 @@ from worldgauge.checks.results import Outcome
 from worldgauge.checks.soundness import shown_deterministic
 from worldgauge.checks.unrolled import Sample
 from worldgauge.errors import DataError
-from worldgauge.evaluation.saved_episodes import valid_steps
-from worldgauge.evaluation.saved_keys import PREDICTION
-from worldgauge.evaluation.saved_pass import batches, episodes_by_unit, gather
-from worldgauge.evaluation.saved_rollouts import OTHER, PRIOR, TRUE_OTHER
-from worldgauge.evaluation.saved_study import SavedStudy
+from worldgauge.evaluation.saved.episodes import valid_steps
+from worldgauge.evaluation.saved.gathering import batches, episodes_by_unit, gather
+from worldgauge.evaluation.saved.keys import PREDICTION
+from worldgauge.evaluation.saved.rollouts import OTHER, PRIOR, TRUE_OTHER
+from worldgauge.evaluation.saved.study import SavedStudy
 from worldgauge.rollout.blocks import Block
+from worldgauge.running import jobs
 
 PAIR_ELEMENTS = 2**21
 LACKS = {
@@ -48,16 +49,9 @@ def run_checks(study: SavedStudy, checks: Sequence[Check]) -> suite.Results:
     if given and (lacking := [role for role in _PAIRED if role not in study.saved.entries]):
         raise DataError(f"{study.saved.place(given[0])} is of use only with the {lacking[0]}. Give that too.")
     paired = [_with_pairs(check) if check.name == "actions" else check for check in checks]
-    results = suite.Results(
-        skipped={c.name: LACKS.get(c.name, lack) for c in paired if (lack := c.lacks(study))}
-    )
-    if runnable := [check for check in paired if check.name not in results.skipped]:
-        talliers = [divergence.Divergence, *(each for check in runnable for each in check.talliers(study))]
-        gathered = gather(study, list(dict.fromkeys(talliers)))
-        results.outcomes = {check.name: _conclude(check, study, gathered) for check in runnable}
-        if "horizon" not in results.outcomes and (finding := divergence.not_finite(study, gathered)):
-            found = divergence.DIVERGES.verdict("found")
-            results.outcomes["horizon"] = Outcome(findings=[finding], verdicts=[found])
+    worded = [replace(check, conclude=partial(_conclude, check)) for check in paired]  # type: ignore[arg-type]
+    results = jobs.run_checks(study, worded, shared_pass=partial(gather, study))
+    results.skipped |= {name: LACKS[name] for name in results.skipped if name not in results.failed}
     return results
 
 
