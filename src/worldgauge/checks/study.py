@@ -20,7 +20,7 @@ from worldgauge.rollout.traits import Traits
 BLOCK_BYTES = 64 * 2**20
 ROWS_FOR_A_BLOCK = 500
 BATCH_ELEMENTS = 2**21
-MOST_FITTED_TRANSITIONS = 30_000
+MOST_FITTED_TRANSITIONS = 12_000
 MOST_FITTED_ELEMENTS = 8_000_000
 SUM_CELLS = 400_000
 """Units × steps × dimensions in one tally."""

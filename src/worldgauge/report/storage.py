@@ -33,6 +33,8 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Estimate | Meaning):
         return _plain(value._asdict())
     if isinstance(value, list | tuple):
+        if set(map(type, value)) <= {float, int} and math.isfinite(sum(value)):  # nearly all of a report
+            return value
         return [_plain(item) for item in value]
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}

@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -66,8 +66,31 @@ class _Moment:
     episodes: int
     state: State
     signature: Hashable
-    initial: Prediction
+    initial: Prediction = field(default_factory=Prediction)
     posterior: Prediction = field(default_factory=Prediction)
+
+
+class _Queue:
+    """Moments in the order of time, gathered into batches of at most `room` episodes."""
+
+    def __init__(self, room: int) -> None:
+        self._room, self._filled = room, 0
+        self._batches: deque[list[_Moment]] = deque()
+        self.last: _Moment | None = None
+
+    def push(self, moment: _Moment) -> None:
+        self._filled += moment.episodes
+        if self.last is None or self._filled > self._room or moment.signature != self.last.signature:
+            self._batches.append([])
+            self._filled = moment.episodes
+        self._batches[-1].append(moment)
+        self.last = moment
+
+    def pop(self, ready: int | None) -> list[_Moment]:
+        """The first batch, if it is full and ends by time `ready`. With None, whatever is left."""
+        batches = self._batches
+        is_due = batches and (ready is None or (len(batches) > 1 and batches[0][-1].time <= ready))
+        return batches.popleft() if is_due else []
 
 
 def roll_out(
@@ -87,25 +110,28 @@ class _Pass:
 
     def run(self, teacher_forced: bool) -> Iterator[Rollouts]:
         runner, block, schedule = self.runner, self.block, self.schedule
-        starts: deque[_Moment] = deque()
-        forced: deque[_Moment] = deque()
+        starts, forced = (_Queue(schedule.batch // schedule.particles) for _ in range(2))
         state = None
         for time in range(block.lengths[0] + 1):
             state, posterior = self._observe(state, time)
-            if starts and starts[-1].time == time - 1:
-                starts[-1].posterior = posterior
+            if starts.last and starts.last.time == time - 1:
+                starts.last.posterior = posterior
             going_on = int((block.lengths > time).sum())
             if not going_on:
                 break
             rows = np.arange(going_on * schedule.particles)
             covered = schedule.covers(np.array(time))
-            if covered[0]:
-                # Of the start itself, checks need only what is small.
-                initial = Prediction(value=posterior.value, policy=posterior.policy)
-                starts.append(self._moment(time, going_on, state, heads.take(initial, rows)))
-            if teacher_forced and covered.any():
-                forced.append(self._moment(time, going_on, state, Prediction()))
-            state = runner.select(state, rows)
+            if covered[0] or (teacher_forced and covered.any()):
+                kept = runner.select(state, rows)
+                moment = _Moment(time, going_on, kept, runner.signature(kept))
+                if teacher_forced:
+                    forced.push(moment)
+                if covered[0]:
+                    # Of the start itself, checks need only what is small.
+                    initial = Prediction(value=posterior.value, policy=posterior.policy)
+                    starts.push(replace(moment, initial=heads.take(initial, rows)))
+            if going_on < (block.lengths >= time).sum():
+                state = runner.select(state, rows)
             # A rollout waits until the filter has passed its end, whose latents it is compared with.
             yield from self._drain(starts, time - (1 if self.latents is None else schedule.horizon), False)
             yield from self._drain(forced, time - 1, True)
@@ -130,32 +156,9 @@ class _Pass:
             self.latents[rows] = mean.mean(1)
         return state, posterior
 
-    def _moment(self, time: int, episodes: int, state: State, initial: Prediction) -> _Moment:
-        kept = self.runner.select(state, np.arange(episodes * self.schedule.particles))
-        return _Moment(time, episodes, kept, self.runner.signature(kept), initial)
-
-    def _drain(self, waiting: deque[_Moment], ready: int | None, forced: bool) -> Iterator[Rollouts]:
-        """Roll out each full batch of the moments up to time `ready`. With None, all that are left."""
-        room = max(1, self.schedule.batch // self.schedule.particles)
-        while waiting:
-            first = waiting[0]
-            if (
-                ready is not None
-                and first.episodes * len(waiting) < room
-                and first.signature == waiting[-1].signature
-            ):
-                return
-            count, episodes = 0, 0
-            for moment in waiting:
-                if count and (episodes + moment.episodes > room or moment.signature != first.signature):
-                    break
-                if ready is not None and moment.time > ready:
-                    return
-                count, episodes = count + 1, episodes + moment.episodes
-            else:
-                if ready is not None:
-                    return
-            yield self._roll([waiting.popleft() for _ in range(count)], forced)
+    def _drain(self, waiting: _Queue, ready: int | None, forced: bool) -> Iterator[Rollouts]:
+        while moments := waiting.pop(ready):
+            yield self._roll(moments, forced)
 
     def _roll(self, moments: list[_Moment], forced: bool) -> Rollouts:
         runner, block, particles = self.runner, self.block, self.schedule.particles

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from typing import Any
 
@@ -57,12 +57,25 @@ def borrowed(model: Any) -> Iterator[None]:
             root.eval()
         # Validation raises on NaN, and a rollout that diverges must be counted instead.
         distribution.set_default_validate_args(False)
-        with torch.no_grad(), torch.random.fork_rng(devices):
+        with torch.no_grad(), torch.random.fork_rng(devices), _one_numpy_thread() if roots else nullcontext():
             yield
     finally:
         distribution.set_default_validate_args(validated)
         for module, training in modes:
             module.training = training
+
+
+def _one_numpy_thread() -> Any:
+    """NumPy's BLAS threads spin after each of our small products, and would take the cores from PyTorch's."""
+    from threadpoolctl import ThreadpoolController
+
+    pools = ThreadpoolController()
+    own = [
+        pool["filepath"]
+        for pool in pools.info()
+        if pool["user_api"] == "blas" and "numpy" in pool["filepath"]
+    ]
+    return pools.select(filepath=own).limit(limits=1)
 
 
 def seed(value: int) -> None:
