@@ -34,7 +34,7 @@ class Config(config.Config):
     members: int = 5
     hidden: int = 64
     layers: int = 3
-    steps: int = 6000
+    steps: int = 4000
     batch: int = 128
     """The transitions that each member sees in a step."""
     learning_rate: float = 3e-3

@@ -36,7 +36,7 @@ class Config(config.Config):
     """The weight of the variance and covariance terms."""
     covariance: float = 0.2
     """The weight of the covariance term against the variance term."""
-    steps: int = 3000
+    steps: int = 2000
     batch: int = config.setting(48, least=2)
     length: int = 8
     learning_rate: float = 3e-3

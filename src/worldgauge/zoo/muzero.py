@@ -39,16 +39,16 @@ class Config(config.Config):
     bins: int = config.setting(41, least=3)
     discount: float = config.setting(0.99, least=0.01, most=0.9999)
     unroll: int = 5
-    td_steps: int = 10
+    td_steps: int = config.setting(10, least=0)
     """The real rewards in a value target, before the search's value takes over."""
     simulations: int = 16
-    steps: int = 6000
+    steps: int = 4500
     batch: int = 128
     learning_rate: float = 3e-3
     reanalyse_every: int = 80
     reanalysed: int = 96
     """The stretches of episodes that are searched again each time."""
-    rounds: int = config.setting(11, least=0)
+    rounds: int = config.setting(7, least=0)
     """How often it stops to play, where there is an environment."""
     round_episodes: int = 24
 

@@ -51,7 +51,7 @@ class Config(config.Config):
     """The nats a step that the posterior may use at no cost."""
     balance: float = config.setting(0.8, most=1)
     """The share of the KL's gradient that moves the prior. The rest moves the posterior."""
-    steps: int = 2400
+    steps: int = 2000
     batch: int = 32
     length: int = 12
     learning_rate: float = 3e-3
