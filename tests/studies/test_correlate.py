@@ -116,3 +116,12 @@ def test_reports_as_checkpoints():
     assert {each.picks for each in result.predictors} == {"0"}
     with pytest.raises(wg.DataError, match="no measure 'control/return'"):
         wg.correlate(reports)
+
+
+def test_more_training_runs_narrow_the_interval():
+    def high(runs):
+        rng, step = np.random.default_rng(0), np.tile(np.arange(20), runs)
+        table = {"seed": np.arange(runs).repeat(20), "step": step, "loss": rng.normal(-step, 3)}
+        return wg.correlate(table | {"return": rng.normal(step, 3)}, run="seed").correlation("loss").high
+
+    assert high(8) < -0.3 < high(1)

@@ -18,15 +18,18 @@ def smoothed(values: np.ndarray, runs: np.ndarray, window: int) -> tuple[np.ndar
     return np.array([values[i:j].mean() for i, j in zip(start, stop, strict=True)]), stop - start
 
 
-def independent_count(measure: np.ndarray, returns: np.ndarray) -> float:
+def independent_count(measure: np.ndarray, returns: np.ndarray, runs: np.ndarray) -> float:
     """How many independent points two series are worth for their rank correlation, by Bartlett's formula.
 
     Taking out a series' own mean hides some of its likeness to itself, and the more the longer that lasts.
     The excess over independence is raised by half, which made up for it on simulated random walks.
     """
-    x, y, count = stats.rankdata(measure), stats.rankdata(returns), len(measure)
-    spectra = np.abs(np.fft.rfft([x - x.mean(), y - y.mean()], 2 * count)) ** 2
-    lagged = np.fft.irfft(spectra)[:, :count]
+    count = len(measure)
+    ranks = stats.rankdata([measure, returns], axis=1) - (count + 1) / 2
+    lagged = np.zeros((2, count))
+    for run in np.split(ranks, np.flatnonzero(np.diff(runs)) + 1, axis=1):  # neighbours share a run
+        length = run.shape[1]
+        lagged[:, :length] += np.fft.irfft(np.abs(np.fft.rfft(run, 2 * length)) ** 2)[:, :length]
     likeness = (lagged[:, 1:] / lagged[:, :1]).prod(0).sum()
     return float(count / (1 + 3 * max(likeness, 0)))
 
@@ -36,12 +39,14 @@ def reliability(returns: np.ndarray, noise: np.ndarray) -> float:
     return float(np.clip(1 - np.nan_to_num(noise).mean() / returns.var(ddof=1), 0, 1))
 
 
-def rank_correlation(measure: np.ndarray, returns: np.ndarray, noise: np.ndarray, tried: int) -> Estimate:
+def rank_correlation(
+    measure: np.ndarray, returns: np.ndarray, noise: np.ndarray, runs: np.ndarray, tried: int
+) -> Estimate:
     """Spearman's ρ. The interval is for ρ with noise-free returns, and holds for all `tried` measures at once."""
     x, y = stats.rankdata(measure), stats.rankdata(returns)
     if not (np.ptp(x) and np.ptp(y)):
         return Estimate(np.nan, np.nan, np.nan, len(x))
-    value, count = float(np.corrcoef(x, y)[0, 1]), independent_count(measure, returns)
+    value, count = float(np.corrcoef(x, y)[0, 1]), independent_count(measure, returns, runs)
     reach = -special.ndtri(TAIL / tried) * np.sqrt(RANK_VARIANCE / (len(x) - 3) * len(x) / count)
     # A perfect order among a few points is as near to 1 as one swap allows, and no nearer.
     centre = np.arctanh(np.clip(value, *np.array([-1, 1]) * (1 - 12 / (len(x) ** 3 - len(x)))))

@@ -195,6 +195,8 @@ def from_tables(
         for what, ours, theirs in (("return", frame, earnings), ("measures", earnings, frame))
         if len(alone := ours.index.difference(theirs.index))
     ]
+    if blank := int(np.isnan(earned).sum()):
+        notes.append(f"{counted(blank, 'row')} with an empty or NaN {target} left out.")
     frame, earnings = frame.loc[shared], earnings.loc[shared]
     return Checkpoints(
         [_label(key) for key in shared],

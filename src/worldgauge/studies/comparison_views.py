@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+import numpy as np
 from rich.text import Text
 
 from worldgauge.report import summary, tables
@@ -24,6 +25,8 @@ def conclusion(comparison: "Comparison") -> tuple[str, str]:
     counts = Counter(change.standing for change in comparison._headlines)
     tally = ", ".join(f"{counts[standing]} {standing}" for standing in STANDINGS if counts[standing])
     detail = f"Measures of b against a: {tally}." if tally else ""
+    if codes := dict.fromkeys(each.finding.code for each in comparison.findings if each.regression):
+        detail += f" Found in b, where a was sound: {', '.join(codes)}."
     if comparison.regressions:
         return counted(len(comparison.regressions), "regression"), detail
     if comparison.unjudged:
@@ -137,6 +140,7 @@ def _tables(pairs: list[Pair], unit: str) -> tuple[tables.Table, tables.Table | 
 def _charts(comparison: "Comparison") -> list[Chart]:
     """Both sides' curves beside their difference: for what changed, and then for the usual measures."""
     from worldgauge.report.figures import drawing, style
+    from worldgauge.report.figures.scales import Scale, finite
 
     curves = {
         (labels.name, labels.split, labels.task, labels.condition): pair
@@ -155,7 +159,10 @@ def _charts(comparison: "Comparison") -> list[Chart]:
             pair, title = curves[key], " · ".join(filter(None, key))
             names = [f"{side}: {name}" for side, name in zip("ab", comparison.names, strict=True)]
             both = drawing.curves(dict(zip(names, pair.sides, strict=True)), key[0])
-            difference = drawing.curves({"b − a": pair.difference}, "Difference", marks=[0])
+            ends = finite([0, *pair.difference.value, *pair.difference.low, *pair.difference.high])
+            room = np.ptp(ends) / 20 or 1
+            scale = Scale(ends.min() - room, ends.max() + room)
+            difference = drawing.curves({"b − a": pair.difference}, "Difference", marks=[0], scale=scale)
             charts += [
                 Chart(f"curves/{position}", title, "", both),
                 Chart(f"difference/{position}", f"{title}: b − a", "", difference),

@@ -137,11 +137,14 @@ class Correlations(Shown):
         self.noise = np.nan if alone.all() else 1 - association.reliability(found.returns, self._noise)
         """The share of the variance between the checkpoints' mean returns that is the episodes' luck."""
         predictors = map(self._predictor, self._values)
-        self.predictors = sorted(predictors, key=lambda each: -np.nan_to_num(abs(each.correlation.value)))
+        self.predictors = sorted(
+            predictors, key=lambda each: (-np.nan_to_num(abs(each.correlation.value)), each.measure)
+        )
         """The strongest correlation first."""
         strongest = self._values[self.predictors[0].measure]
         known = ~np.isnan(strongest)
-        if (worth := association.independent_count(strongest[known], self._returns[known])) < known.sum() / 2:
+        worth = association.independent_count(strongest[known], self._returns[known], found.runs[known])
+        if worth < known.sum() / 2:
             self.notes.append(
                 f"Neighbours are alike: for {self.predictors[0].measure}, these checkpoints are worth about "
                 f"{worth:.0f} independent ones. More training runs would narrow the intervals."
@@ -205,7 +208,9 @@ class Correlations(Shown):
         found, values, better = self._found, self._values[name], self._found.better.get(name, "lower")
         known, tried = ~np.isnan(values), len(self._values)
         correlation, unsmoothed = (
-            association.rank_correlation(values[known], returns[known], noise[known], tried)
+            association.rank_correlation(
+                values[known], returns[known], noise[known], found.runs[known], tried
+            )
             for returns, noise in ((self._returns, self._smooth_noise), (found.returns, self._noise))
         )
         chosen = values == (np.nanmax if better == "higher" else np.nanmin)(values)

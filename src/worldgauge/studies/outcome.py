@@ -9,11 +9,10 @@ from scipy import special
 from worldgauge.stats.estimate import Estimate
 from worldgauge.studies import curves
 from worldgauge.studies.curves import TAIL, Curve
-from worldgauge.studies.plan import Watch
+from worldgauge.studies.plan import MOST_SEEDS, Watch
 
 POWER = 0.9
 """What the advised seeds aim at. The effect and its noise are only estimates, so they reach less."""
-MOST_ADVISED = 1000
 
 
 class Reading(NamedTuple):
@@ -109,7 +108,7 @@ def seeds_needed(rooms: np.ndarray, tail: float = TAIL) -> int | None:
     """
     freedom = len(rooms) - 1
     noise = rooms.std(ddof=1) * np.sqrt(freedom / special.chdtri(freedom, 0.8))
-    counts = np.arange(len(rooms) + 1, MOST_ADVISED + 1)
+    counts = np.arange(len(rooms) + 1, MOST_SEEDS + 1)
     reach = curves.quantile(tail, counts - 1) + curves.quantile(1 - POWER, counts - 1)
     enough = counts[reach * noise < abs(rooms.mean()) * np.sqrt(counts)]
     return int(enough[0]) if noise and len(enough) else None

@@ -22,7 +22,7 @@ from worldgauge.studies.showing import write
 
 FORMAT = 1
 ARMS = ("baseline", "treatment")
-FEWEST_SEEDS, MOST_SEEDS = 3, 10_000
+FEWEST_SEEDS, MOST_SEEDS = 3, 1000
 SETTINGS = [
     name for name in inspect.signature(evaluate).parameters if name not in ("model", "seed", "out", "name")
 ]
@@ -60,7 +60,9 @@ class Watch:
                 f"{amount_key} in {title} is {given!r}. Give a positive number in the measure's units, or a share "
                 'of the baseline such as "10%".'
             )
-        place = {key: table[key] for key in _PLACE if key in table}
+        place = {key: table[key] for key in _PLACE if table.get(key) is not None}
+        if odd := [key for key, label in place.items() if not isinstance(label, str | int)]:
+            raise WorldgaugeError(f"{odd[0]} in {title} is {place[odd[0]]!r}. Give one name.")
         step = None if step is None else whole_number(f"step in {title}", step, least=0)
         return cls(name, step, place, float(amount), bool(percent), better)
 
@@ -92,8 +94,6 @@ class Experiment:
     """Keywords of `wg.evaluate`."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.seeds, range):
-            object.__setattr__(self, "seeds", self.seeds[: MOST_SEEDS + 1])
         for name in ("hypothesis", "change"):
             if not isinstance(text := getattr(self, name), str) or not text.strip():
                 raise WorldgaugeError(f"{name} is {text!r}. Say it in a sentence.")
@@ -115,7 +115,8 @@ class Experiment:
             except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
                 raise DataError(f"It is not TOML in UTF-8: {error}. Repair it there.") from None
             if (version := content.pop("format", FORMAT)) != FORMAT:
-                raise DataError(f"It has format {version!r}, and this worldgauge reads {FORMAT}. Upgrade it.")
+                remedy = "Upgrade it." if isinstance(version, int) else "Write the number without quotes."
+                raise DataError(f"It has format {version!r}, and this worldgauge reads {FORMAT}. {remedy}")
             needed = [f.name for f in fields(cls) if f.default is f.default_factory is MISSING]
             _require_keys(content, "the top of the file", [f.name for f in fields(cls)], needed)
             return cls(**content)
@@ -156,7 +157,7 @@ class Experiment:
     def seed_list(self) -> list[int]:
         if not isinstance(self.seeds, list | tuple | range):
             return list(range(whole_number("seeds", self.seeds, FEWEST_SEEDS, MOST_SEEDS)))
-        seeds = [whole_number("A seed", seed, least=0) for seed in self.seeds]
+        seeds = [whole_number("A seed", seed, least=0) for seed in self.seeds[: MOST_SEEDS + 1]]
         if not FEWEST_SEEDS <= len(set(seeds)) == len(seeds) <= MOST_SEEDS:
             raise WorldgaugeError(f"seeds must be {FEWEST_SEEDS} to {MOST_SEEDS:,} different whole numbers.")
         return seeds

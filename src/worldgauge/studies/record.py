@@ -16,8 +16,8 @@ from worldgauge.report.terminal import Screen
 from worldgauge.report.wording import counted
 from worldgauge.studies import experiment_views as views
 from worldgauge.studies.curves import Curve
-from worldgauge.studies.outcome import MOST_ADVISED, Reading, read_claim, read_control
-from worldgauge.studies.plan import ARMS, Experiment, edits
+from worldgauge.studies.outcome import Reading, read_claim, read_control
+from worldgauge.studies.plan import ARMS, MOST_SEEDS, Experiment, edits
 from worldgauge.studies.showing import Shown, as_json
 
 FORMAT = 1
@@ -137,8 +137,12 @@ class ExperimentResult(Shown):
         reason = f"The seeds do not settle {' or '.join(str(each.watch) for each in undecided)}."
         if all(needs := [each.seeds_needed for each in undecided]):
             needed = max(filter(None, needs))
-            return "inconclusive", f"{reason} A new experiment with about {needed} fresh seeds would.", needed
-        advice = f"It lies too near its limit for {MOST_ADVISED:,} seeds, or for these episodes, to tell."
+            return (
+                "inconclusive",
+                f"{reason} A new experiment with about {needed} fresh seeds probably would.",
+                needed,
+            )
+        advice = f"It lies too near its limit for {MOST_SEEDS:,} seeds, or for these episodes, to tell."
         return "inconclusive", f"{reason} {advice} Use more episodes, or make another claim.", None
 
     def to_json(self) -> str:
