@@ -53,6 +53,15 @@ def hidden_gain(x, a, rng):
     return np.array([0.8 * x[0] + (0.3 + x[1]) * a[0], rng.uniform(-1, 1)])
 
 
+def hidden_sign(x, a, rng):
+    return np.array([0.8 * x[0] + x[1] * a[0], rng.uniform(-1, 1)])
+
+
+def signed_by_state(x, a, rng):
+    """The effect's mean over all states is nothing."""
+    return 0.5 * x + 0.5 * a * np.sign(x[..., ::-1]) + rng.normal(0, 0.2, x.shape)
+
+
 class Dot(gym.Env):
     """A blurred dot on 16 × 16 pixels, which the action moves."""
 
@@ -161,6 +170,21 @@ def _cases():
         wg.from_step(lambda obs, action: 0.8 * obs),
         partial(World, MOVES["actions scale the noise"]),
     )
+    yield Case("hidden sign, exact mean", partial(live, still, partial(World, hidden_sign, seen=1)), None)
+    signed = partial(World, signed_by_state)
+    for fault, gain, code in (
+        ("exact", 1, None),
+        ("blind", 0, "ignores-actions"),
+        ("reversed", -1, "wrong-action-effect"),
+    ):
+        model = sampled(signed_by_state, partial(np.multiply, gain))
+        yield Case(f"signed by the state, {fault}", partial(live, model, signed), code)
+        yield Case(f"signed by the state, {fault}, recorded", partial(recorded, model, played(signed)), code)
+    for gain, code in ((0.03, "ignores-actions"), (0.2, "wrong-action-effect")):
+        weak = sampled(pushed, partial(np.multiply, gain))
+        yield Case(
+            f"effect × {gain}, recorded", partial(recorded, weak, played(partial(World, pushed))), code
+        )
     yield Case("actions scale the noise, exact mean", partial(live, still, scaling), None)
     yield Case(
         "actions scale the noise, exact mean, recorded", partial(recorded, still, played(scaling)), None

@@ -177,8 +177,8 @@ def test_classes():
     assert not run(wg.from_step(table), "FrozenLake-v1").findings
     blind = wg.from_step(lambda obs, action: table(obs, 0 * action))
     assert codes(run(blind, partial(gym.make, "FrozenLake-v1", is_slippery=False))) == {"ignores-actions"}
-    # On ice the effect is small beside the noise, and may stay unproven.
-    assert verdict(run(blind, "FrozenLake-v1", episodes=100), "ignores-actions").status != "clear"
+    # On ice the effect is small beside the noise.
+    assert codes(run(blind, "FrozenLake-v1")) == {"ignores-actions"}
 
 
 def test_a_torch_model_shares_its_draws_between_branches():

@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from worldgauge.checks.action_effects import Effects, Pairs
+from worldgauge.checks.action_effects import IGNORES_ACTIONS, WRONG_EFFECT, Effects, Pairs
 from worldgauge.checks.action_example import example
+from worldgauge.checks.action_foresight import HIDDEN, MOST_ELEMENTS, foreseeable
 from worldgauge.checks.branch_points import Branching, BranchPoints, branching
 from worldgauge.checks.filtering import has_frames
 from worldgauge.checks.results import Outcome
 from worldgauge.checks.space import Moment, Space
 from worldgauge.checks.study import Study
+from worldgauge.data.episodes import fields_of
 from worldgauge.envs.spaces import map_obs, stack
 from worldgauge.models.baselines import ActionFeatures
 
@@ -22,12 +24,21 @@ STEPS = 10
 PARTICLES = 8
 DRAWS = 2
 """The product of two independent draws of an effect is free of the world's noise."""
+MORE_DRAWS = 12
+"""For a second trial, where the world's noise left it open whether the model ignores a real effect."""
 ELEMENTS_A_START = 2
 """The elements of the action that are changed alone from each start. They take turns."""
 
 
 def branch(study: Study, space: Space) -> tuple[Outcome, bool]:
     """The outcome, and whether the evaluated episodes replayed. Raises NotReproducible."""
+    outcome, trial = _branch_with(study, space, DRAWS)
+    if trial.effects.noisy and outcome.verdicts[0].status == "undecided":
+        outcome, trial = _branch_with(study, space, MORE_DRAWS)
+    return outcome, not trial.site.fresh
+
+
+def _branch_with(study: Study, space: Space, draws: int) -> tuple[Outcome, "_Trial"]:
     horizon = study.schedule.horizon
     assert study.runner is not None
     steps = min(horizon if study.runner.takes_clips else max(horizon, 3), STEPS)
@@ -37,34 +48,59 @@ def branch(study: Study, space: Space) -> tuple[Outcome, bool]:
     with branching(
         study,
         seed=SEED,
-        branches=(2 + alone) * DRAWS + 1,
+        branches=(2 + alone) * draws + 1,
         horizon=steps,
         most_starts=FRAME_STARTS if has_frames(study) else STARTS,
     ) as site:
         if isinstance(site.brancher.actions.space, spaces.Dict | spaces.Tuple):  # flattened one-hot
             alone = 0
-        trial = _Trial(site, space, steps, alone)
+        trial = _Trial(site, space, steps, alone, draws)
         for points in site.points(particles=trial.particles):
             study.progress("Trying other actions", trial.done, site.starts)
             trial.run(points)
         study.progress("Trying other actions", trial.done, site.starts)
-        outcome.settings["branches"] = {**site.settings(), "steps": steps * study.frame_skip}
+        outcome.settings["branches"] = {**site.settings(), "steps": steps * study.frame_skip, "noises": draws}
     trial.effects.conclude(outcome)
+    if outcome.verdicts[0].status == "found" and outcome.findings[0].dimension is None and trial.is_hidden():
+        outcome.findings.clear()
+        outcome.verdicts = [code.verdict("withheld", HIDDEN) for code in (IGNORES_ACTIONS, WRONG_EFFECT)]
     if trial.example:
         outcome.exhibits["action_branches"] = trial.example
-    return outcome, not site.fresh
+    return outcome, trial
 
 
 class _Trial:
-    def __init__(self, site: Branching, space: Space, steps: int, alone: int) -> None:
+    def __init__(self, site: Branching, space: Space, steps: int, alone: int, draws: int) -> None:
         self.site, self.space, self.steps, self.alone = site, space, steps, alone
-        self.study = site.study
+        self.study, self.draws = site.study, draws
         self.particles = min(self.study.schedule.particles, PARTICLES)
         self.effects = Effects(self.study, space, len(site.episodes), steps)
         self.rng = np.random.default_rng([self.study.options.seed, SEED, 1])
         self.features = ActionFeatures(site.random_actions(self.rng, 2000))
         self.done = 0
         self.example: dict[str, Any] = {}
+        parts = fields_of(self.study.episodes[0].obs).values()
+        elements = sum(part[0].size for part in parts)
+        self._fits = elements <= MOST_ELEMENTS and all(part.dtype.kind == "f" for part in parts)
+        self._seen: list[tuple[np.ndarray, ...]] = []
+
+    def is_hidden(self) -> bool:
+        """Whether the observation seems to say nothing of which way the actions move the world."""
+        return bool(self._seen) and not foreseeable(*map(np.concatenate, zip(*self._seen, strict=True)))
+
+    def _keep(self, points: BranchPoints, plans: np.ndarray, pairs: Pairs) -> None:
+        seen = [
+            np.hstack(
+                [part[time].ravel() for part in fields_of(self.site.episodes[int(episode)].obs).values()]
+            )
+            for episode, time in zip(points.episode, points.time, strict=True)
+        ]
+        effects = self.space.difference(*pairs.true).mean(1)
+        effects = np.where(pairs.valid[..., None], effects, 0)
+        if self.space.layout:
+            effects = self.space.layout.pool(effects) * np.sqrt(self.space.inverse)
+        actions = np.stack([self.features(plans[side, :, 0]) for side in (0, 1)], axis=1)
+        self._seen.append((points.episode, np.array(seen, float), actions, effects))
 
     def run(self, points: BranchPoints) -> None:
         count = len(points.time)
@@ -72,9 +108,11 @@ class _Trial:
         moment = Moment(
             self.study, points.state, self.particles, (self.study.options.seed, SEED, 2, self.done)
         )
-        noise = self.rng.integers(2**31, size=(count, DRAWS))
+        noise = self.rng.integers(2**31, size=(count, self.draws))
         ran = [
-            self.site.run(snapshot, np.repeat(plans[:, row], DRAWS, axis=0), np.tile(noise[row], len(plans)))
+            self.site.run(
+                snapshot, np.repeat(plans[:, row], self.draws, axis=0), np.tile(noise[row], len(plans))
+            )
             for row, snapshot in enumerate(points.snapshots)
         ]
         specimen = self.study.episodes[0].obs
@@ -82,14 +120,14 @@ class _Trial:
             _as(specimen, stack([each.obs for each in ran])),
             np.array([each.reward for each in ran]),
         )
-        shape = (count, len(plans), DRAWS, -1)
+        shape = (count, len(plans), self.draws, -1)
         valid: np.ndarray = np.all(np.reshape([each.valid for each in ran], shape), axis=2)
         ended: np.ndarray = np.any(np.reshape([each.terminated for each in ran], shape), axis=2)
 
         def side(plan: int) -> tuple[np.ndarray, np.ndarray]:
             true = [
                 self.space.actual(moment, plans[plan], _branch(obs, index), reward[:, index])
-                for index in range(plan * DRAWS, (plan + 1) * DRAWS)
+                for index in range(plan * self.draws, (plan + 1) * self.draws)
             ]
             return self.space.predicted(moment, moment.imagine(plans[plan])), np.stack(true, axis=1)
 
@@ -106,6 +144,8 @@ class _Trial:
                 changed[plan - 1],
             )
             self.effects.add(pairs)
+            if plan == 1 and self._fits:
+                self._keep(points, plans, pairs)
             if plan == 1 and not self.example:
                 self.example = example(self.study, self.space, pairs)
         self.done += count

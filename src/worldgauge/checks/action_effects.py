@@ -33,7 +33,7 @@ ALL = -1
 IGNORES_ACTIONS = Code(
     "ignores-actions",
     "actions",
-    caveat="Its forecasts may still be good, and an effect that only hidden state decides counts too.",
+    caveat="Its forecasts may still be good, and the effect may rest partly on state that it cannot see.",
     advice="Check that the adapter passes the action on at the right scale, and train on varied actions.",
 )
 WRONG_EFFECT = Code(

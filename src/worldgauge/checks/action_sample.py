@@ -21,6 +21,7 @@ LEAST_OPEN = 0.1
 LEAST_OPEN_FOR_FRAMES = 0.8
 """A regression cannot follow a policy that looks at frames, so there the actions must look plainly random."""
 _SUMMARY = 64
+MOST_STATES = 8
 _FOLDS = 5
 
 
@@ -83,6 +84,13 @@ class Sample:
             LEAST_OPEN_FOR_FRAMES if has_frames(self.study) and not self.episodes.open_loop else LEAST_OPEN
         )
         return residuals[:, shares >= least] / np.sqrt(shares[shares >= least])
+
+    @cached_property
+    def states(self) -> np.ndarray:
+        """[rows, elements]: a small observation, standardised. A large one gives no elements."""
+        seen = self._summary[:, np.ptp(self._summary, axis=0) > 0]
+        seen = seen if seen.shape[1] <= MOST_STATES else seen[:, :0]
+        return (seen - seen.mean(0)) / seen.std(0)
 
     @cached_property
     def unobserved_share(self) -> float:

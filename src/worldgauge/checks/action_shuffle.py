@@ -10,18 +10,23 @@ import numpy as np
 
 from worldgauge.checks.action_effects import IGNORED, IGNORES_ACTIONS, JUDGED_STEPS, WRONG, WRONG_EFFECT
 from worldgauge.checks.action_sample import Sample
-from worldgauge.checks.judging import NEGLIGIBLE, Claim, Code, evidence, judge
+from worldgauge.checks.judging import CLEARING_TAIL, NEGLIGIBLE, Claim, Code, evidence, judge
 from worldgauge.checks.ratios import largest, tally
 from worldgauge.checks.recording import Recorder, rooted
 from worldgauge.checks.results import Finding, Meaning, Outcome
 from worldgauge.checks.soundness import Soundness
 from worldgauge.checks.space import Moment, Space, squared_mean
 from worldgauge.models.layout import Field
+from worldgauge.stats.statistic import Statistic
 from worldgauge.stats.sums import Sums
 
 MOST_ELEMENTS = 32
 """Of a latent or a long vector, so many are tested."""
 MOST_PRODUCTS = 4096
+UNRESPONSIVE = (
+    "The model hardly responds to actions, but these episodes do not show that it should. "
+    "Give env= to try other actions in the simulator."
+)
 
 MEANINGS = {
     "actions/response": Meaning(
@@ -49,6 +54,8 @@ class Shuffling:
         self.sums = Sums(len(sample.episodes), count)
         self.names: list[str] = []
         """Of each column of the products."""
+        self.by_state = np.zeros(0, bool)
+        """Which columns hold how the effect changes with the state, and not its mean."""
 
     def add(self, rows: np.ndarray, moment: Moment) -> None:
         sample, space, steps = self.sample, self.space, len(self.steps)
@@ -67,7 +74,10 @@ class Shuffling:
         if sample.surprises.size:
             for name, flat in (("model", effect), ("missed", error)):
                 coordinates, names = self._coordinates(flat.mean(1), rows)
-                surprises = sample.surprises[rows, : max(1, MOST_PRODUCTS // len(names))]
+                plain = sample.surprises[rows]
+                crossed = (sample.states[rows, :, None] * plain[:, None]).reshape(len(rows), -1)
+                surprises = np.hstack([plain, crossed])[:, : max(1, MOST_PRODUCTS // len(names))]
+                self.by_state = np.tile(np.arange(surprises.shape[1]) >= plain.shape[1], len(names))
                 values[name] = (coordinates[..., None] * surprises[:, None, None]).reshape(
                     len(rows), steps, -1
                 )
@@ -102,7 +112,7 @@ class Shuffling:
 
     def judge(self, outcome: Outcome, soundness: Soundness) -> None:
         model, missed = self.sums.mean("model"), self.sums.mean("missed")
-        true, part = model + missed, self.study.units.slices[0]
+        true = model + missed
         response, error = (self._largest(name) for name in ("response", "recorded"))
 
         def describer(code: Code) -> Callable[[int, int], Finding]:
@@ -110,9 +120,10 @@ class Shuffling:
                 name, at = self.names[cell], self.steps[step]
                 sign = np.sign(true.value[step, cell]) or 1.0
                 real, predicted = (sign * each.value[step, cell] + 0.0 for each in (true, model))
+                where = ", one way in some states and the other in others" if self.by_state[cell] else ""
                 return code.finding(
                     f"In the recorded episodes, a typical change of action moves {name} by {real:.1%} of its "
-                    f"spread at step {at}. In the model it moves it by {predicted:.1%}.",
+                    f"spread at step {at}{where}. In the model it moves it by {predicted:.1%}.",
                     [
                         evidence(
                             f"the effect in the data at step {at}", (true * sign).intervals(), step, cell
@@ -126,20 +137,14 @@ class Shuffling:
             return describe
 
         material = abs(missed) - NEGLIGIBLE
-        ignoring = Claim(part, [material, abs(missed) - response / IGNORED], describer(IGNORES_ACTIONS))
+        # The response is to a change of all the actions, and a true effect is that of one, about its mean.
+        peaks = np.nan_to_num(np.abs(true.value)).max(1)
+        gathering = np.sqrt(2 * np.square(peaks).sum()) / peaks.max() if peaks.any() else 1.0
+        least = response / gathering / IGNORED
+        ignoring = self._claim([material, abs(missed) - least], describer(IGNORES_ACTIONS))
         status = judge(outcome, IGNORES_ACTIONS, [ignoring])
         if status == "found":
             outcome.verdicts.append(WRONG_EFFECT.verdict("withheld", "The model shows no effect to judge."))
-            return
-        if response < IGNORED * error or response == 0:
-            # An effect that depends on the state can hide in the error, so none was shown to be absent.
-            reason = (
-                "The model hardly responds to actions, but these episodes do not show that it should. "
-                "Give env= to try other actions in the simulator."
-            )
-            if status == "clear":
-                outcome.verdicts[-1] = IGNORES_ACTIONS.verdict("withheld", reason)
-            outcome.verdicts.append(WRONG_EFFECT.verdict("withheld", reason))
             return
         sound = np.zeros((len(self.steps), 1), bool)
         sound[: len(soundness.steps)] = soundness.steps[: len(sound)]
@@ -149,13 +154,26 @@ class Shuffling:
         leader = np.broadcast_to(own.value.argmax(1)[:, None], own.value.shape)
         strongest = own[np.arange(len(leader))[:, None], leader]
         excess = abs(missed) - WRONG * largest([own, 0.5 * strongest])
-        limits = f"Without a simulator, only the effect's mean over all states is judged. {soundness.limits}"
-        judge(
-            outcome,
-            WRONG_EFFECT,
-            [Claim(part, [excess, material], describer(WRONG_EFFECT), sound)],
-            limits.strip(),
-        )
+        limits = f"Without a simulator, only the effect's mean and its trend with the state are judged. {soundness.limits}"
+        erring = self._claim([excess, material], describer(WRONG_EFFECT), sound)
+        found = judge(outcome, WRONG_EFFECT, [erring], limits.strip()) == "found"
+        if response == 0 or (response < IGNORED * error and not found):
+            # An effect that depends on the state can hide in the error, so none was shown to be absent.
+            if status == "clear":
+                outcome.verdicts[-2] = IGNORES_ACTIONS.verdict("withheld", UNRESPONSIVE)
+            outcome.verdicts[-1] = WRONG_EFFECT.verdict("withheld", UNRESPONSIVE)
+            if found:
+                outcome.findings.pop()
+
+    def _claim(
+        self,
+        conditions: list[Statistic],
+        describe: Callable[[int, int], Finding],
+        sound: np.ndarray | bool = True,
+    ) -> Claim:
+        """Trends are many and noisy, so one holds up a verdict only where it is itself past the margin."""
+        past = np.all([each.bounds(CLEARING_TAIL)[0] > 0 for each in conditions], axis=0)
+        return Claim(self.study.units.slices[0], conditions, describe, sound, ~self.by_state | past)
 
     def _largest(self, name: str) -> float:
         """The root of its largest share, over steps and dimensions."""
