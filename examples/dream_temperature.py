@@ -1,7 +1,7 @@
 """A controller that evolves in a cold dream scores far higher there than in the game.
 
 This is Table 2 of Ha and Schmidhuber's World Models (2018), on ViZDoom's Take Cover. One world model dreams at
-several temperatures, a controller evolves in each dream, and each then plays the real game. The score is the
+two temperatures, a controller evolves in each dream, and each then plays the real game. The score is the
 frames survived, of at most 2,100.
 
     pip install 'worldgauge[zoo]' vizdoom
@@ -23,7 +23,7 @@ from worldgauge import zoo
 from worldgauge.planning import OwnPolicy, play
 from worldgauge.zoo.mdn_rnn import dream_scores, with_new_controller
 
-TEMPERATURES = (0.1, 1.15, 2.0)
+TEMPERATURES = (0.1, 1.15)
 EPISODES = 40
 SKIP = 4
 STEPS = 2100 // SKIP

@@ -23,7 +23,7 @@ class Config(config.Config):
     """The nats for each unit of the latent that are free."""
     vision_steps: int = 1200
     vision_batch: int = 128
-    vision_rate: float = 2e-3
+    vision_rate: float = 3e-3
 
     # Memory
     hidden: int = 64
@@ -89,26 +89,29 @@ class Config(config.Config):
             "rounds": 5,
             "round_episodes": 50,
         },
+        # Many short rounds: a model learns cornering only from a controller that has got round a corner.
         "car-racing": {
-            "episodes": 20,
-            "max_steps": 320,
+            "episodes": 30,
+            "max_steps": 400,
             "frame_skip": 4,
-            "hold": 3,
+            "hold": 2,
             "latent": 16,
-            "vision_steps": 600,
+            "pixel_error": 0.25,
+            "vision_steps": 250,
             "vision_batch": 48,
-            "hidden": 64,
+            "vision_rate": 1.5e-3,
+            "hidden": 128,
             "mixtures": 3,
-            "memory_steps": 1000,
-            "outcome_weight": 10,
-            "learning_rate": 2e-3,
+            "memory_steps": 800,
+            "outcome_weight": 3,
+            "temperature": 0.1,
             "generations": 50,
             "dreams": 24,
-            "dream_steps": 25,
-            "sigma": 0.1,
-            "rounds": 5,
-            "round_episodes": 20,
-            "exploration": 0.2,
+            "dream_steps": 40,
+            "sigma": 0.04,
+            "rounds": 16,
+            "round_episodes": 12,
+            "exploration": 0.05,
         },
         # For a game that skips four frames by itself.
         "take-cover": {
@@ -116,6 +119,7 @@ class Config(config.Config):
             "hold": 5,
             "latent": 24,
             "pixel_error": 0.05,
+            "vision_rate": 2e-3,
             "vision_steps": 2000,
             "vision_batch": 48,
             "hidden": 128,
