@@ -110,12 +110,12 @@ def test_a_dream_weights_rewards_by_survival():
         model.memory.outcome[-1].bias.zero_()  # the mean reward, and an even chance of ending
         returns = dream_returns(model, model.controller[None], model.first_state(torch.zeros(3, 4)), 3, 1.0)
     assert returns.tolist() == [[2 + 1 + 0.5] * 3]
+    assert dream_scores(model, wg.collect("CartPole-v1", 4), 2).tolist() == [2 + 1] * 4
 
 
 def test_a_controller_from_the_dream_wins_the_real_game(trained):
     env, model = trained
     assert play(model, env, OwnPolicy(), seeds=range(10), max_steps=20).returns.mean() > 18
-    assert 14 < dream_scores(model, wg.collect(env, 10), 20).mean() < 22
     assert play(model, env, None, seeds=range(10), max_steps=20).returns.mean() < 3
 
 
