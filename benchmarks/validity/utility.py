@@ -1,7 +1,7 @@
 """Exact reward, termination, value and policy heads, and the same with one of them spoiled."""
 
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
 import gymnasium as gym
 import numpy as np
@@ -132,6 +132,60 @@ def hazard(obs, action):
     return *linear(obs, action)[:2], hazard_of(obs)
 
 
+class Spring(gym.Env):
+    """It settles from starts of very unequal size, so a few episodes hold most of the reward."""
+
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = gym.spaces.Box(-1, 1, (1,), np.float64)
+
+    def __init__(self, bonus=0.0):
+        self.bonus = bonus
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x, self.steps = self.np_random.normal(0, 1.5, (1, 1)), 0
+        return self.x[0], {}
+
+    def step(self, action):
+        self.x, reward, _ = spring(self.x, action[None])
+        self.steps += 1
+        return self.x[0], self.bonus + reward[0], False, self.steps >= 20, {}
+
+
+def spring(obs, action):
+    following = 0.9 * obs + 0.3 * np.clip(action, -1, 1)
+    return following, -np.square(following[:, 0]), np.zeros(len(obs))
+
+
+def settle(obs):
+    return np.clip(-3 * obs, -1, 1)
+
+
+def settled_value(obs):
+    total = 0
+    for step in range(15):
+        obs, reward, _ = spring(obs, settle(obs))
+        total += 0.9**step * reward
+    return total
+
+
+def spring_agent(**faults):
+    return Agent(lambda obs, action, rng: spring(obs, action), settled_value, settle, 0.9, faults)
+
+
+def spring_step(**faults):
+    """The same agent as one function, so that `observe` fills no head."""
+    agent = spring_agent(**faults)
+    model = wg.from_step(lambda obs, action: agent.imagine(obs, action, None)[1])
+    model.discount = agent.discount
+    return model
+
+
+def spring_critic(**faults):
+    """It has no policy head to say whose value it is."""
+    return spring_agent(policy=lambda head: None, **faults)
+
+
 def short_mountain():
     return gym.make("MountainCarContinuous-v0", max_episode_steps=200)
 
@@ -153,7 +207,7 @@ def case(name, env, model, expected=None, *, offline=False, **settings):
 
 
 def dynamics_case(world, fault, expected, policy=None, **faults):
-    env, dynamics = {**WORLDS, "hazard": (Hazard, hazard)}[world]
+    env, dynamics = {**WORLDS, "hazard": (Hazard, hazard), "spring": (Spring, spring)}[world]
     env = short_mountain if world == "mountain car" else env
     return case(
         f"{world}: {fault}", env, lambda: model_of(dynamics, **faults), expected, offline=True, policy=policy
@@ -174,6 +228,9 @@ AGENTS = {
     "cartpole": ("CartPole-v1", cartpole_agent),
     "pendulum": ("Pendulum-v1", pendulum_agent),
     "noisy linear": (LinearEnv, linear_agent),
+    "spring": (Spring, spring_agent),
+    "spring, from_step": (Spring, spring_step),
+    "spring, no policy head": (Spring, spring_critic),
     "slippery lake": (LAKE, lambda **faults: tabular_agent(LAKE, **faults)),
     "taxi": (TAXI, lambda **faults: tabular_agent(TAXI, **faults)),
 }
@@ -200,6 +257,20 @@ CASES = [
     dynamics_case("cartpole", "reward zero", "wrong-reward", reward=np.zeros_like),
     dynamics_case("noisy linear", "reward negated", "wrong-reward", reward=np.negative),
     dynamics_case("mountain car", "goal unpaid", "wrong-reward", rock, reward=lambda r: np.minimum(r, 0)),
+    dynamics_case("spring", "reward halved", "wrong-reward", reward=lambda reward: reward / 2),
+    *(
+        case(
+            f"spring with a bonus of 100: {fault}",
+            partial(Spring, 100.0),
+            partial(model_of, spring, reward=reward),
+            expected,
+            offline=True,
+        )
+        for fault, reward, expected in (
+            ("bonus 2% high", lambda reward: 102 + reward, None),
+            ("cost left out", lambda reward: 100 + 0 * reward, "wrong-reward"),
+        )
+    ),
     dynamics_case("cartpole", "never ends", "wrong-termination", terminated=np.zeros_like),
     dynamics_case("mountain car", "never ends", "wrong-termination", rock, terminated=np.zeros_like),
     dynamics_case("hazard", "never ends", "wrong-termination", terminated=np.zeros_like),
@@ -209,8 +280,15 @@ CASES = [
     agent_case("pendulum", "value negated", "wrong-value", value=np.negative),
     agent_case("noisy linear", "value doubled", "wrong-value", value=lambda value: 2 * value),
     agent_case("taxi", "value 5 too high", "wrong-value", value=lambda value: value + 5),
+    agent_case("spring, from_step", "value doubled", "wrong-value", value=lambda value: 2 * value),
+    agent_case(
+        "spring, no policy head", "value 10 too high", "wrong-value", False, settle, value=lambda v: v + 10
+    ),
     agent_case("cartpole", "policy reversed", "wrong-policy", policy=opposite),
     agent_case("pendulum", "policy reversed", "wrong-policy", policy=np.negative),
+    agent_case("pendulum", "policy idle", "wrong-policy", policy=np.zeros_like),
+    agent_case("spring", "policy idle", "wrong-policy", policy=np.zeros_like),
+    agent_case("spring, from_step", "policy reversed", "wrong-policy", policy=np.negative),
     agent_case("cartpole", "policy uniform", "wrong-policy", policy=lambda head: head.map(np.zeros_like)),
     agent_case("noisy linear", "policy reversed", "wrong-policy", policy=lambda action: -3 * action),
     agent_case("cartpole", "policy reversed", "wrong-policy", True, one(balance), policy=opposite),

@@ -9,7 +9,7 @@ import worldgauge as wg
 from benchmarks.validity.control import CASES, SETTINGS, run
 from tests.simulators import WORLDS, LinearEnv, linear, model_of, pendulum
 from tests.worlds import Encoder, codes, verdict
-from worldgauge.planning import CEM, Control, Goal
+from worldgauge.planning import CEM, Control, Goal, Objective, TreeSearch
 from worldgauge.report.figures import figures
 
 QUICK = Control(
@@ -43,7 +43,7 @@ def test_an_exact_model_earns_what_the_simulator_does():
     assert report.measure("control/return", condition="horizon=10").n == 6
     assert report.measure("control/optimism", condition="plans=8").value == pytest.approx(0, abs=1e-3)
     success = report.measure("control/success")
-    assert success.low < success.value == 1
+    assert (success.value, success.low) == pytest.approx((1, 0.025 ** (1 / 6)))
     assert {"control/budget", "control/horizon", "control/plans"} <= set(figures(report))
 
 
@@ -125,6 +125,62 @@ def test_frame_skip_context_clips_and_dicts(model, env):
     returns = [report.measure("control/return", subject=s).value for s in ("model", "simulator")]
     assert returns[0] == pytest.approx(returns[1], rel=1e-3)
     assert report.measure("control/optimism", subject="random").value == pytest.approx(0, abs=1e-3)
+
+
+class Stripe(gym.Env):
+    """Twelve steps in which to move a stripe to the middle of a frame."""
+
+    observation_space, action_space = gym.spaces.Box(0, 255, (16, 16, 3), np.uint8), gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.frame, self.steps = np.zeros((16, 16, 3), np.uint8), 0
+        self.frame[:, self.np_random.choice([0, 1, 14, 15])] = 255
+        return self.frame, {}
+
+    def step(self, action):
+        moved = stripe(self.frame[None], np.array([action]))
+        self.frame, self.steps = moved.obs[0], self.steps + 1
+        return self.frame, float(moved.reward[0]), False, self.steps >= 12, {}
+
+
+def stripe(obs, action):
+    column = np.clip(obs[:, 0, :, 0].argmax(1) + action - 1, 0, 15)
+    frames = np.zeros_like(obs)
+    frames[np.arange(len(obs)), :, column] = 255
+    return wg.Prediction(obs=frames, reward=-np.abs(column - 8.0))
+
+
+def test_frames_and_episodes_shorter_than_a_plan_get_verdicts():
+    report = run(wg.from_step(stripe), Stripe, Control(episodes=6, effort=0.2), 0)
+    assert {verdict(report, code).status for code in CODES} == {"clear"}
+
+
+def test_an_open_verdict_gets_more_episodes_unless_their_number_was_given():
+    case = next(case for case in CASES if case.name == "noisy linear, ignored actions")
+    report = case.run(1)
+    assert "poor-control" in codes(report)
+    assert any("verdict rests on" in note for note in report.notes["control"])
+    model, env, settings = case.run.args
+    assert verdict(run(model, env, replace(settings, episodes=10), 1), "poor-control").status == "undecided"
+
+
+@pytest.mark.parametrize(
+    ("control", "message"),
+    [
+        ("cme", "shooting, cem"),
+        ("tree", "Discrete action space"),
+        (TreeSearch(), "Discrete action space"),
+        ("policy", "no policy head"),
+        (Control(objective=Objective(lambda step, action: step.obs)), "one number for each row"),
+        (Control(objective=Goal(np.zeros(5))), "goal has shape"),
+        (Control(success=lambda episode: episode.won), "success raised AttributeError"),
+    ],
+)
+def test_bad_settings_fail_before_the_rollouts(control, message, monkeypatch):
+    monkeypatch.setattr("worldgauge.evaluation.live.run_checks", lambda *_: pytest.fail("It ran."))
+    with pytest.raises(wg.WorldgaugeError, match=message):
+        run(model_of(linear), LinearEnv, control, 0)
 
 
 def test_an_environment_that_cannot_be_branched_still_gives_returns():

@@ -28,6 +28,7 @@ SLOW = (
     "taxi: exact agent",
     "cartpole: policy uniform",
     "pendulum: policy reversed",
+    "pendulum: policy idle",
 )
 
 
@@ -104,6 +105,20 @@ class CoinModel:
         heads["policy"] = self.probs and wg.Categorical(probs=np.tile(self.probs, (len(depth), 1)))
         heads |= {name: change(heads[name], depth) for name, change in self.heads.items() if name in heads}
         return depth, wg.Prediction(**heads)
+
+
+def test_a_few_endings_show_a_head_that_expects_none():
+    short = wg.collect(Coin, 30)
+    episodes = short.with_episodes(
+        wg.Episode(e.obs[:11], e.action[:10], e.reward[:10], terminated=True) if i < 7 else e
+        for i, e in enumerate(short)
+    )
+    assert codes(evaluate(CoinModel(chance=0.0), data=episodes)) == {"wrong-termination"}
+    assert not evaluate(CoinModel(chance=0.007), data=episodes).findings
+
+
+def test_noise_at_depths_that_are_not_judged_withholds_nothing():
+    assert status(evaluate(model_of(hazard), data=wg.collect(Hazard, 100)), "reward") == "clear"
 
 
 def test_a_time_limit_is_not_the_end_of_a_return():

@@ -167,6 +167,16 @@ def test_root_noise_and_temperature_vary_a_search():
     assert np.bincount(plan.actions[:, 0] + 1) / 300 == pytest.approx(plan.visits.mean(0) / 20, abs=0.08)
 
 
+@pytest.mark.parametrize("kind", [Line, GrowingLine])
+def test_rollouts_value_a_leaf_by_the_best_of_them(kind):
+    plan = decide(TreeSearch(1, rollout=2, rollouts=400), kind(), THREE, [10, -20])
+    reached = np.abs([10, -20] + plan.actions[:, 0])
+    # One plan in nine heads straight for zero, and the mean of all would be a tenth lower.
+    assert plan.value == pytest.approx(-(reached**2 + (reached - 1) ** 2 + (reached - 2) ** 2), rel=0.02)
+    plan = decide(TreeSearch(20, rollout=3), kind(), THREE, [3, -3])
+    assert (plan.actions[:, 0].tolist(), plan.visits.sum(1).tolist()) == ([-1, 1], [20, 20])
+
+
 def test_a_search_stops_at_an_ending():
     model = Line(terminated=np.ones_like, value=lambda x: x * np.nan)
     plan = decide(TreeSearch(30, exploration=5), model, THREE, [1])

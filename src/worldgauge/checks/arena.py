@@ -3,26 +3,30 @@
 from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any, cast
 
 import numpy as np
 
 from worldgauge.checks.branch_points import layout_mismatch, like
 from worldgauge.checks.errors import ModelErrors
 from worldgauge.checks.filtering import has_frames
-from worldgauge.checks.gathering import Tallier, gather
+from worldgauge.checks.gathering import Gathered, Tallier, gather
+from worldgauge.checks.judging import NEGLIGIBLE
 from worldgauge.checks.soundness import Endings
 from worldgauge.checks.study import Study
 from worldgauge.checks.unrolled import Sample, Unrolled
-from worldgauge.data.episodes import Episode, Episodes
+from worldgauge.data.episodes import Episode, Episodes, Observations
 from worldgauge.distributions import Distribution
 from worldgauge.envs.collecting import collect, reset_seeds
 from worldgauge.envs.making import env_factory
 from worldgauge.envs.simulator import Simulator
 from worldgauge.envs.spaces import map_obs
+from worldgauge.models.protocol import Prediction, State
 from worldgauge.planning import ActionSpace, Objective, OwnPolicy, Planner, Problem
 from worldgauge.planning.playing import Played, play_out
 from worldgauge.rollout.engine import roll_out
 from worldgauge.rollout.frame_skip import skip_frames
+from worldgauge.rollout.runner import Runner
 
 SEED = 6_001
 EPISODES, MOST_STEPS = 30, 1_000
@@ -38,8 +42,39 @@ def talliers(study: Study) -> list[type[Tallier]]:
     return [Unrolled, Endings, *([ModelErrors] if study.traits.prior.obs is not None else [])]
 
 
+class _ImaginedPolicy:
+    """A runner whose `observe` gives the policy head that `imagine` has for the same step."""
+
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.runner, name)
+
+    def observe(
+        self, state: State, action: np.ndarray | None, obs: Observations, rng: np.random.Generator
+    ) -> tuple[State, Prediction]:
+        policy = None
+        if action is not None:
+            before = self.runner.select(state, np.arange(len(action)))
+            policy = self.runner.imagine(before, action, rng)[1].policy
+        state, posterior = self.runner.observe(state, action, obs, rng)
+        return state, replace(posterior, policy=policy)
+
+
+def _imagines_policy(study: Study, gathered: Gathered) -> bool:
+    """Whether only `imagine` has a policy head, and the state that it is for is the one that really follows."""
+    assert study.runner is not None
+    if study.traits.posterior.policy is not None or study.traits.prior.policy is None:
+        return False
+    if not study.runner.can_step or "squared/model" not in gathered.sums:
+        return False
+    error = gathered.mean("squared/model", study.units.slices[0]).value[0] * study.scale.inverse
+    return bool((error < NEGLIGIBLE**2).all())
+
+
 class Arena:
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: Study, gathered: Gathered) -> None:
         assert study.runner is not None
         assert study.world.recorded is not None
         self.study, self.runner, self.recorded = study, study.runner, study.world.recorded
@@ -54,6 +89,8 @@ class Arena:
         self.cuts_short = self.steps < whole
         self.seed = int(np.random.default_rng([study.options.seed, SEED]).integers(2**31))
         """As `collect` takes it."""
+        self.imagines_policy = _imagines_policy(study, gathered)
+        """Its first action is then random, as no step has been imagined yet."""
         self._played: dict[tuple[Planner | None, int, int], Played] = {}
 
     @cached_property
@@ -63,8 +100,9 @@ class Arena:
 
     @property
     def own_policies(self) -> list[OwnPolicy]:
-        """The ways to act by the policy head. There are none where `observe` does not fill it."""
-        head = self.study.traits.posterior.policy
+        """The ways to act by the policy head. There are none where it has no word on the real state."""
+        traits = self.study.traits
+        head = traits.prior.policy if self.imagines_policy else traits.posterior.policy
         return [] if head is None else [GREEDY, SAMPLED] if isinstance(head, Distribution) else [GREEDY]
 
     def problem(self, use: int, bootstrap: bool | None = None) -> Problem:
@@ -78,14 +116,19 @@ class Arena:
         key = (planner, episodes or self.episodes, min(steps or self.steps, self.steps))
         if key not in self._played:
             self.runner.place = "in an episode that the model played for the utility check"
+            problem, context = self.problem(0), self.study.schedule.context
+            if self.imagines_policy:
+                context = max(context, 2)  # for every player, so that none has a head start
+                if isinstance(planner, OwnPolicy):
+                    problem = replace(problem, dynamics=cast(Runner, _ImaginedPolicy(self.runner)))
             self._played[key] = play_out(
-                self.problem(0),
+                problem,
                 self.study.world.env,
                 planner,
                 reset_seeds(self.seed, key[1]),
                 np.random.default_rng([self.seed, 1]),
                 max_steps=key[2],
-                context=self.study.schedule.context,
+                context=context,
                 progress=partial(self.study.progress, "Playing for utility"),
             )
         return self._played[key]

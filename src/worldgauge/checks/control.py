@@ -8,7 +8,13 @@ import numpy as np
 
 from worldgauge.checks import control_budget
 from worldgauge.checks.check import Check
-from worldgauge.checks.control_arena import STREAM, Arena, over_episodes, return_intervals, returns_of
+from worldgauge.checks.control_arena import (
+    Arena,
+    play_matched,
+    return_intervals,
+    returns_of,
+    success_intervals,
+)
 from worldgauge.checks.control_budget import Budget, Run
 from worldgauge.checks.control_plans import Tried, try_plans
 from worldgauge.checks.control_verdicts import (
@@ -28,18 +34,15 @@ from worldgauge.checks.study import Study
 from worldgauge.data.episodes import Episode
 from worldgauge.distributions import Distribution
 from worldgauge.envs.branching import Brancher, NotReproducible
-from worldgauge.envs.collecting import reset_seeds
 from worldgauge.envs.making import env_factory
 from worldgauge.envs.simulator import Simulator
 from worldgauge.errors import WorldgaugeError
-from worldgauge.planning import ActionSpace, Control, Goal, OwnPolicy, Played, Problem, Simulated, TreeSearch
+from worldgauge.planning import Control, Goal, OwnPolicy, Planner, Played, TreeSearch
 from worldgauge.planning.objectives import ObjectiveError, as_objective
 from worldgauge.planning.sampling import Sampling
 from worldgauge.planning.settings import as_control
 from worldgauge.stats.statistic import Intervals
 
-EPISODES = 10
-PARTICLES = 4
 MATCHED = "matched"
 """The condition of a cheaper planner that both the model and the simulator played."""
 
@@ -63,6 +66,25 @@ def _can_plan(study: Study, settings: Control) -> bool:
     )
 
 
+def _wanted(study: Study, settings: Control) -> Planner | str | None:
+    return settings.planner or (None if _can_plan(study, settings) else OwnPolicy())
+
+
+def validate(study: Study) -> None:
+    """Make one small decision, so that a planner, objective or `success` that cannot work here fails now."""
+    settings = as_control(study.world.control)
+    if study.world.control is None or lacks(study):
+        return
+    arena = replace(Arena.of(study, settings), episodes=range(1), particles=1)
+    budget = Budget(study, arena.problem.space, 1, 1, arena.uses_value, 1, None, 1, 1)
+    planner = budget.headline(_wanted(study, settings), 1, may_cut=False).planner
+    if isinstance(planner, Sampling | TreeSearch | OwnPolicy):  # A user's own may be slow, or keep a memory.
+        least = planner if isinstance(planner, OwnPolicy) else planner.scaled(0)
+        arena.play("a first decision", Run(least, study.schedule.context * study.frame_skip))
+    if settings.success is not None:
+        _succeeded(settings.success, arena.play_at_random(settings.max_steps).episodes[0])
+
+
 def conclude(study: Study, gathered: Gathered) -> Outcome:
     with ExitStack() as opened:
         brancher, unbranched = None, ""
@@ -75,25 +97,12 @@ def conclude(study: Study, gathered: Gathered) -> Outcome:
 
 class _Control:
     def __init__(self, study: Study, gathered: Gathered, brancher: Brancher | None, unbranched: str) -> None:
-        assert study.runner is not None
         self.study, self.gathered, self.outcome, self.unbranched = study, gathered, Outcome(), unbranched
         self.settings = settings = as_control(study.world.control)
-        runner, prior, seed = study.runner, study.traits.prior, study.options.seed
-        episodes = settings.episodes or EPISODES
-        particles = settings.particles or (PARTICLES if study.traits.stochastic else 1)
+        self.arena = arena = Arena.of(study, settings)
+        episodes, space = len(arena.episodes), arena.problem.space
         with closing(Simulator(env_factory(study.world.env)())) as simulator:
-            space = ActionSpace(simulator.actions.space, study.frame_skip)
             limit, step_work = simulator.max_steps, control_budget.step_work(study, simulator)
-        objective = as_objective(settings.objective)
-        objective = replace(objective, discount=objective.discount or study.options.discount)
-        # The simulator's planner is told of endings only if the model's is.
-        bound = objective.for_model(runner)
-        bound = replace(bound, survival=bound.survival and prior.terminated is not None)
-        problem = Problem(runner, space, bound, runner.seeded(seed, STREAM), study.schedule.batch)
-        # Far past the seeds of the episodes that were collected.
-        self.arena = Arena(
-            study, runner, problem, list(reset_seeds(seed, 2**22 + episodes)[2**22 :]), particles
-        )
         self.steps = settings.max_steps or min(limit, control_budget.most_steps(study, episodes))
         self.random = self.arena.play_at_random(self.steps)
         # An environment may keep a time limit that it does not declare.
@@ -104,14 +113,21 @@ class _Control:
         ]
         limit = max(timed_out, default=max(limit, self.steps))
         self.steps = min(self.steps, limit)
-        uses_value = bound.bootstraps and prior.value is not None
         self.budget = Budget(
-            study, space, episodes, particles, uses_value, step_work, brancher, settings.effort, limit
+            study,
+            space,
+            episodes,
+            arena.particles,
+            arena.uses_value,
+            step_work,
+            brancher,
+            settings.effort,
+            limit,
         )
 
     def run(self) -> Outcome:
         study, settings, arena = self.study, self.settings, self.arena
-        given = settings.planner or (None if _can_plan(study, settings) else OwnPolicy())
+        given = _wanted(study, settings)
         headline = self.budget.headline(given, self.steps, may_cut=settings.max_steps is None)
         played = arena.play("the model", headline)
         if headline.steps < self.steps:
@@ -161,35 +177,49 @@ class _Control:
                 "Nothing shows that the model's predictions are wrong. The simulator may owe its lead to state "
                 "that the observations hide."
             )
-            returns = self._compare(headline, played, matched, brancher)
             wrong = shown_wrong(study, self.gathered, tried)
-            judge_control(self.outcome, study, returns, excuse or ("" if wrong else unshown))
+            self._judge_control(headline, played, matched, excuse or ("" if wrong else unshown))
         if tried is None:
             self._withhold("No plan of the planner could be tried in the simulator before the time limit.")
         else:
             self._record_plans(tried)
             judge_exploitation(self.outcome, study, tried, excuse)
 
-    def _compare(self, headline: Run, played: Played, matched: Run, brancher: Brancher) -> Returns:
-        arena, model, random = self.arena, played, self.random
-        objective = replace(arena.problem.objective, bootstrap=False)
-        dynamics = Simulated(brancher, arena.seeds, self.study.frame_skip)
-        simulator = arena.play("the simulator", matched, dynamics=dynamics, objective=objective)
-        if matched is headline:
-            self._record(simulator, "simulator")
-        else:
-            model = arena.play("the model, matched", matched, objective=objective)
-            random = random if matched.steps == headline.steps else arena.play_at_random(matched.steps)
-            for subject, each in ((MODEL, model), ("simulator", simulator), ("random", random)):
-                self._record(each, subject, MATCHED)
-            self.outcome.settings[MATCHED] = {**as_settings(matched.planner), "max_steps": matched.steps}
+    def _judge_control(self, headline: Run, played: Played, matched: Run, excuse: str) -> None:
+        """Where the episodes suggest the fault and do not prove it, as many again are played."""
+        subjects = play_matched(self.arena, self.budget, headline, matched, played)
+        self._record_matched(subjects, headline, matched)
+        returns = Returns.of(matched.steps, subjects, played)
+        doublings = 0 if self.settings.episodes or excuse else self.budget.doublings(headline, matched)
+        judged, likely = judge_control(self.study, returns, excuse, 1 + doublings)
+        for _ in range(doublings):
+            if not likely:
+                break
+            arena = replace(self.arena, episodes=range(len(returns.model), 2 * len(returns.model)))
+            further = arena.play("the model", replace(headline, steps=matched.steps))
+            subjects = play_matched(arena, self.budget, headline, matched, further)
+            returns += Returns.of(matched.steps, subjects, further)
+            judged, likely = judge_control(self.study, returns, excuse, 1 + doublings)
+        self.outcome.findings += judged.findings
+        self.outcome.verdicts += judged.verdicts
+        if len(returns.model) > len(played.episodes):
             self.outcome.notes.append(
-                "The simulator cannot run the headline's planner within the budget, or lacks the heads that it "
-                f"uses. Under the condition {MATCHED!r}, it and the model both play {in_words(matched.planner)} "
-                f"with no value head, for up to {matched.steps} steps."
+                f"The measures' {len(played.episodes)} episodes left poor-control open, so its verdict rests on "
+                f"{len(returns.model)}."
             )
-        earned = (returns_of(each, matched.steps) for each in (model, simulator, random, played))
-        return Returns(matched.steps, model.finite and played.finite, *earned)
+
+    def _record_matched(self, subjects: dict[str, Played], headline: Run, matched: Run) -> None:
+        if matched is headline:
+            self._record(subjects["simulator"], "simulator")
+            return
+        for subject, each in subjects.items():
+            self._record(each, subject, MATCHED)
+        self.outcome.settings[MATCHED] = {**as_settings(matched.planner), "max_steps": matched.steps}
+        self.outcome.notes.append(
+            "The simulator cannot run the headline's planner within the budget, or lacks the heads that it "
+            f"uses. Under the condition {MATCHED!r}, it and the model both play {in_words(matched.planner)} "
+            f"with no value head, for up to {matched.steps} steps."
+        )
 
     def _curves(self, headline: Run, played: Played) -> None:
         planner, variants = headline.planner, self.budget.variants(headline)
@@ -221,7 +251,7 @@ class _Control:
         self._add("control/return", return_intervals(returns_of(played)), subject, condition, note)
         if self.settings.success is not None:
             succeeded = [_succeeded(self.settings.success, episode) for episode in played.episodes]
-            shares = over_episodes(np.where(played.blind, np.nan, succeeded)).shares()
+            shares = success_intervals(np.where(played.blind, np.nan, succeeded))
             self._add("control/success", shares, subject, condition, note)
 
     def _record_plans(self, tried: Tried) -> None:
@@ -297,4 +327,5 @@ CHECK = Check(
     lacks,
     lambda study: [ModelErrors] if study.traits.prior.obs is not None else [],
     conclude,
+    validate,
 )

@@ -14,6 +14,7 @@ from worldgauge.envs.branching import Brancher
 from worldgauge.envs.simulator import Simulator
 from worldgauge.planning import CEM, MPPI, ActionSpace, OwnPolicy, Planner, RandomShooting, TreeSearch
 from worldgauge.planning.sampling import Sampling
+from worldgauge.planning.tree import WAVE
 
 HEADLINE_WORK = 30e6
 CURVE_WORK = 6e6
@@ -21,6 +22,8 @@ SIMULATOR_WORK = 22e6
 MATCHED_WORK = 6e6
 """For the simulator, where it cannot run the headline's planner."""
 PROBE_WORK = 5e6
+FURTHER_WORK = 70e6
+"""For more episodes, where the first ones suggest poor control and do not prove it."""
 CALL_WORK = 100
 BRANCH_STEPS = 6
 """What restoring and reseeding a simulator cost, in its steps."""
@@ -72,13 +75,23 @@ class Budget:
         planner = headline.planner
         if self.uses_value or not isinstance(planner, Sampling):
             planner = self._modest(self._sampling_kind(), uses_value=False)
-        for run in self._cheaper(Run(planner, headline.steps), may_cut=True):
-            if (
-                max(self._simulator_work(run) / MATCHED_WORK, self.model_work(run) / HEADLINE_WORK)
-                <= self.effort
-            ):
+        runs = self._cheaper(Run(planner, headline.steps), may_cut=True)
+        fitting = [run for run in runs if self.model_work(run) <= HEADLINE_WORK * self.effort]
+        for run in fitting:
+            if self._simulator_work(run) <= MATCHED_WORK * self.effort:
                 return run
-        return None
+        # No run in a simulator that draws frames is that cheap, and a verdict is worth the whole budget.
+        return (
+            fitting[-1]
+            if fitting and self._simulator_work(fitting[-1]) <= SIMULATOR_WORK * self.effort
+            else None
+        )
+
+    def doublings(self, headline: Run, matched: Run) -> int:
+        """How often the episodes behind the verdict may be doubled."""
+        work = self.model_work(headline) + self._simulator_work(matched)
+        work += 0 if matched is headline else self.model_work(matched)
+        return sum(extra * work <= FURTHER_WORK * self.effort for extra in (1, 3))
 
     def simulator_can_play(self, run: Run) -> bool:
         """It has no value head, and searching a tree in it is slow."""
@@ -121,7 +134,7 @@ class Budget:
         elif isinstance(planner, TreeSearch):
             nodes = min(planner.simulations, self.space.choices ** min((planner.depth or 20) + 1, 20))
             rollout = 0 if self.uses_value else planner.rollout
-            rows, calls = nodes * (1 + rollout * planner.rollouts), nodes * (3 + rollout)
+            rows, calls = nodes * (1 + rollout * planner.rollouts), nodes * (3 + rollout // WAVE)
         weights = _weights(self.study.runner.model) if self.study.runner else 0
         row_work = 0.2 + self.study.traits.row_bytes / 1000 + weights / 25_000
         return calls * CALL_WORK + rows * self.episodes * row_work
@@ -170,7 +183,8 @@ class Budget:
         """The least of its kind that does well on small tasks."""
         if kind in ("tree", "policy"):
             return TreeSearch() if kind == "tree" else OwnPolicy()
-        horizon = self._fixed_horizon or (HORIZON_WITH_VALUE if uses_value else HORIZON)
+        longest = max(1, self.limit // self.space.frame_skip)
+        horizon = self._fixed_horizon or min(longest, HORIZON_WITH_VALUE if uses_value else HORIZON)
         plans = min(128, 8 * self.space.choices or 20 * math.prod(self.space.shape))
         if kind == "shooting":
             return RandomShooting(horizon=horizon, candidates=plans)

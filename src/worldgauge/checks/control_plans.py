@@ -58,6 +58,10 @@ def try_plans(
     first = study.schedule.context - 1
     played = played[np.flatnonzero(played.lengths >= (first + 1) * skip).tolist() or slice(None)]
     steps = planner.horizon if isinstance(planner, Sampling) else SEARCHED_STEPS
+    room = budget.limit // skip - first
+    if steps >= room > 0 and not arena.runner.takes_clips:  # Short episodes get shorter plans.
+        steps = -(-room // 2)
+        planner = replace(planner, horizon=steps, replan=1) if isinstance(planner, Sampling) else planner
     last = min(played.lengths.max() // skip - 1, budget.limit // skip - steps)
     if last < first:
         return None

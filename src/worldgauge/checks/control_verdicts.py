@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from worldgauge.checks.control_arena import Student, over_episodes, return_intervals
+from worldgauge.checks.control_arena import Student, over_episodes, return_intervals, returns_of
 from worldgauge.checks.control_plans import Tried
 from worldgauge.checks.gathering import Gathered
 from worldgauge.checks.judging import CLEARING_TAIL, FEWEST_EPISODES, NEGLIGIBLE, Claim, Code, evidence, judge
-from worldgauge.checks.results import Finding, Outcome
+from worldgauge.checks.results import MODEL, Finding, Outcome
 from worldgauge.checks.study import Study
+from worldgauge.planning import Played
 
 KEPT_SHARE = 0.5
 """Of the simulator's gain over random actions, or of the gain that the model promises for a plan."""
@@ -44,19 +45,39 @@ class Returns:
     headline: np.ndarray
     """The model's with its own planner, where the simulator played a cheaper one."""
 
+    @classmethod
+    def of(cls, steps: int, subjects: dict[str, Played], headline: Played) -> "Returns":
+        played = (subjects[MODEL], subjects["simulator"], subjects["random"], headline)
+        return cls(steps, played[0].finite and headline.finite, *(returns_of(each, steps) for each in played))
 
-def judge_control(outcome: Outcome, study: Study, returns: Returns, excuse: str) -> None:
+    def __add__(self, other: "Returns") -> "Returns":
+        names = ("model", "simulator", "random", "headline")
+        joined = (np.concatenate([getattr(self, name), getattr(other, name)]) for name in names)
+        return Returns(self.steps, self.finite and other.finite, *joined)
+
+
+class _Corroborating(Student):
+    """A condition that only keeps trifles out. The one beside it already holds the false alarms to their rate."""
+
+    def bounds(self, tail: float, least_error: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        return super().bounds(max(tail, CORROBORATING_TAIL), least_error)
+
+
+def judge_control(study: Study, returns: Returns, excuse: str, looks: int) -> tuple[Outcome, bool]:
+    """The verdict, one of up to `looks` that share the false alarms, and whether more episodes should convict."""
+    outcome = Outcome()
     gain = Student(**vars(over_episodes(returns.simulator - returns.random)))
     if gain.n.min() >= FEWEST_EPISODES and not gain.bounds(CLEARING_TAIL)[0].item() > 0:
         reason = "This planner does not clearly beat random actions even on the true simulator."
         outcome.verdicts.append(POOR_CONTROL.verdict("withheld", reason))
-        return
+        return outcome, False
 
     def describe(step: int, dimension: int) -> Finding:
         model, simulator, random = (r.mean() for r in (returns.model, returns.simulator, returns.random))
         return POOR_CONTROL.finding(
-            f"Planning with the model earns a return of {model:.4g} in up to {returns.steps} steps. The same "
-            f"planner earns {simulator:.4g} with the true simulator, and random actions earn {random:.4g}.",
+            f"Planning with the model earns a return of {model:.4g} in up to {returns.steps} steps, over "
+            f"{len(returns.model)} episodes. The same planner earns {simulator:.4g} with the true simulator, and "
+            f"random actions earn {random:.4g}.",
             [
                 evidence("return with the model", return_intervals(returns.model)),
                 evidence("return with the simulator", return_intervals(returns.simulator)),
@@ -69,7 +90,8 @@ def judge_control(outcome: Outcome, study: Study, returns: Returns, excuse: str)
     shortfalls = [bar - returns.model, bar - returns.headline]
     capped = [Student(**vars(over_episodes(np.minimum(each, gain.value.item())))) for each in shortfalls]
     claim = Claim(study.units.slices[0], list(map(over_episodes, shortfalls)), describe, capped=capped)
-    _judge(outcome, POOR_CONTROL, claim, excuse, returns.finite)
+    _judge(outcome, POOR_CONTROL, claim, excuse, returns.finite, looks)
+    return outcome, outcome.verdicts[0].status == "undecided" and all(each.mean() > 0 for each in shortfalls)
 
 
 def judge_exploitation(outcome: Outcome, study: Study, tried: Tried, excuse: str) -> None:
@@ -89,7 +111,7 @@ def judge_exploitation(outcome: Outcome, study: Study, tried: Tried, excuse: str
             ],
         )
 
-    conditions = [KEPT_SHARE * promised - realised, promised - _least_promise(tried)]
+    conditions = [KEPT_SHARE * promised - realised, _Corroborating(**vars(promised - _least_promise(tried)))]
     finite = bool(np.isfinite(imagined.value).all())
     _judge(outcome, EXPLOITABLE, Claim(study.units.slices[0], conditions, describe), excuse, finite)
 
@@ -118,12 +140,13 @@ def _least_promise(tried: Tried) -> float:
     return max(PROMISE_OF_SPREAD * real.std(), PROMISE_OF_SIZE * np.abs(real).mean(), 1e-12)
 
 
-def _judge(outcome: Outcome, code: Code, claim: Claim, excuse: str, finite: bool) -> None:
+def _judge(outcome: Outcome, code: Code, claim: Claim, excuse: str, finite: bool, looks: int = 1) -> None:
     """As `judge`, but a fault that may lie elsewhere is no finding, and NaN never clears a model."""
     own = Outcome()
     # An exact model lies far from the margin, so an allowance for skew would only hide faults.
-    claim = replace(claim, conditions=[Student(**vars(each)) for each in claim.conditions])
-    status = judge(own, code, [claim])
+    plain = [each if isinstance(each, Student) else Student(**vars(each)) for each in claim.conditions]
+    claim = replace(claim, conditions=plain)
+    status = judge(own, code, [claim] * looks)
     if status in ("found", "undecided") and excuse and claim.open.any():
         own = Outcome(verdicts=[code.verdict("withheld", excuse)])
     elif status == "clear" and not finite:

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from worldgauge.checks.judging import NEGLIGIBLE, Claim, Code, evidence, judge
+from worldgauge.checks.judging import CLEARING_TAIL, NEGLIGIBLE, Claim, Code, evidence, judge
 from worldgauge.checks.results import Evidence, Finding, Outcome, Status
 from worldgauge.checks.soundness import soundness
 from worldgauge.checks.units import Slice
@@ -81,6 +81,8 @@ class HeadTest:
     deep_factor: float = DEEP_FACTOR
     total: str = ""
     """What the truth adds up to, such as "endings", where a head that misses most of it is wrong."""
+    counts: bool = False
+    """Whether the truth is a flag, and the head its chance."""
 
     def __post_init__(self) -> None:
         self.pairs = {depth: pairs for depth, pairs in self.pairs.items() if len(pairs.truth)}
@@ -100,8 +102,8 @@ class HeadTest:
                 chosen[depth] = pairs[np.sort(rows)]
         return chosen
 
-    def claims(self) -> tuple[list[Claim], str]:
-        """Those on the first depth and then those on the others, and why some depths are not judged."""
+    def claims(self) -> tuple[list[Claim], list[Claim], str]:
+        """Those on the first depth, those on the others, and why some depths are not judged."""
         parts = [part for part in self.sample.study.units.slices if part.judged]
         margins = [self._margins(part) for part in parts]
         errors = {depth: self.errors(pairs) for depth, pairs in self.judged.items()}
@@ -119,10 +121,10 @@ class HeadTest:
         for (depth, pairs), needed in zip(self.judged.items(), (large & sound)[:, 0], strict=True):
             if needed and np.isfinite(errors[depth]).all() and self.sample.study.units.count > 1:
                 errors[depth] = errors[depth] - self.loss(self.corrected(depth), pairs.truth)
-        each = [self._claim(p, error(p), errors, m) for p, m in zip(parts, margins, strict=True)]
-        claims = [replace(claim, sound=sound & ~deep) for claim in each]
-        claims += [self._missing(part, error(part), sound[:1]) for part in parts if self.total]
-        return claims + [replace(claim, sound=sound & deep) for claim in each], limits
+        each = [self._claims(p, error(p), errors, m) for p, m in zip(parts, margins, strict=True)]
+        first = [_only(claim, sound & ~deep) for both in each for claim in both]
+        first += [self._missing(part, error(part), sound[:1]) for part in parts if self.total]
+        return first, [_only(claim, sound & deep) for claim, _ in each], limits
 
     def _means(self, values: dict[int, np.ndarray]) -> Callable[[Slice], Statistic]:
         return self.sample.means({depth: (self.judged[depth].said, row) for depth, row in values.items()})
@@ -175,14 +177,11 @@ class HeadTest:
         fit = cross_fit(features, truth - base, folds, sample.study.units.fold_count)
         return np.clip(base + fit.predict(features, folds), low, high)
 
-    def _claim(
+    def _claims(
         self, part: Slice, error: Statistic, gains: dict[int, np.ndarray], margin: np.ndarray
-    ) -> Claim:
+    ) -> tuple[Claim, Claim]:
         removable = self._means(gains)(part)
-        capped = {
-            depth: _capped(gain, self.judged[depth].said.episode, CAP * most)
-            for (depth, gain), most in zip(gains.items(), margin[:, 0], strict=True)
-        }
+        capped, levelled = (self._capped_mean(part, gains, cap * margin[:, 0]) for cap in (CAP, 1))
         steps = [depth * self.sample.study.frame_skip for depth in self.judged]
 
         def describe(index: int, _: int) -> Finding:
@@ -206,7 +205,27 @@ class HeadTest:
             )
             return self.describe(Fault(part, steps[index], pairs, whole, removed, why, shown, unrolled))
 
-        return Claim(part, [removable - margin], describe, capped=[self._means(capped)(part) - margin])
+        # No corrector gains on an exact head, so the strict bound may be spent on that. The size of the gain
+        # then needs only a plain one, which lets a few episodes with large rewards show a gross fault.
+        sizes = (removable, capped, self._against_spread(part, removable))
+        large = np.any([size.bounds(CLEARING_TAIL)[0] > margin for size in sizes], axis=0)
+        return (
+            Claim(part, [removable - margin], describe, capped=[capped - margin]),
+            Claim(part, [capped], describe, material=large, capped=[levelled]),
+        )
+
+    def _capped_mean(self, part: Slice, gains: dict[int, np.ndarray], caps: np.ndarray) -> Statistic:
+        capped = {
+            depth: _capped(gain, self.judged[depth].said.episode, cap)
+            for (depth, gain), cap in zip(gains.items(), caps, strict=True)
+        }
+        return self._means(capped)(part)
+
+    def _against_spread(self, part: Slice, removable: Statistic) -> Statistic:
+        """The same values, as uncertain as their share of the truth's variance: the two swing together."""
+        spreads = {depth: squared_loss(p.truth.mean(0), p.truth) for depth, p in self.judged.items()}
+        spread = self._means(spreads)(part)
+        return removable / spread * spread.value
 
     def _missing(self, part: Slice, error: Statistic, sound: np.ndarray) -> Claim:
         """Rare events may be beyond the corrector, but an exact head still expects as many as there are."""
@@ -231,7 +250,20 @@ class HeadTest:
         # Summed by episode: one ending each is firm evidence, however much their lengths vary.
         sums = self.sample.means({depth: (pairs.said, columns)}, by_episode=True)(part)
         missed = (sums[:, 1:2] - sums[:, :1]) * np.sign(truth.value) - MISSED_MARGIN * sums[:, 2:]
-        return Claim(part, [missed], describe, sound, material=sums.value[:, 2:] > 0)
+        claim = Claim(part, [missed], describe, sound, material=sums.value[:, 2:] > 0)
+        if not self.counts:
+            return claim
+        expected, happened = np.maximum(sums.value[0, :2], 0) * sums.n[0, 0]
+        # Twice the root of a Poisson count has a standard error of 1, so a handful of events is evidence.
+        excess = 2 * (np.sqrt(happened) - np.sqrt(expected / (1 - MISSED_MARGIN) + 0.25))
+        unit = np.full_like(missed.influence, 1 / np.sqrt(len(missed.influence)))
+        unit[::2] *= -1
+        return replace(claim, capped=[replace(missed, value=np.full((1, 1), excess), influence=unit)])
+
+
+def _only(claim: Claim, sound: np.ndarray) -> Claim:
+    """No corrector ran where a depth is not sound, so an error there may be mere noise, and says nothing."""
+    return replace(claim, sound=sound, material=claim.material & sound)
 
 
 def _capped(gains: np.ndarray, episode: np.ndarray, cap: float) -> np.ndarray:
@@ -242,8 +274,11 @@ def _capped(gains: np.ndarray, episode: np.ndarray, cap: float) -> np.ndarray:
 def judge_heads(outcome: Outcome, code: Code, tests: list[HeadTest]) -> Status:
     """One verdict on `code` from these tests."""
     results = [test.claims() for test in tests]
-    claims = [claim for found, _ in results for claim in found]
-    return judge(outcome, code, claims, next((limits for _, limits in results if limits), ""))
+    first = [claim for claims, _, _ in results for claim in claims]
+    deep = [claim for _, claims, _ in results for claim in claims]
+    # An exact head lies a wide margin inside the deep claims, so the first depth need not share with them.
+    claims = first if judge(Outcome(), code, first) == "found" else first + deep
+    return judge(outcome, code, claims, next((limits for *_, limits in results if limits), ""))
 
 
 def withhold_unless_found(outcome: Outcome, reason: str) -> None:

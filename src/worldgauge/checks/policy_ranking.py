@@ -53,7 +53,7 @@ def conclude(outcome: Outcome, arena: Arena) -> None:
     steps = min(arena.steps, (study.schedule.context - 1 + STEPS) * study.frame_skip)
     players = dict(contenders(outcome, arena))
     played = {name: player.play(EPISODES, steps) for name, player in players.items()}
-    if arena.own_policies and study.traits.prior.policy is not None:
+    if arena.own_policies and study.traits.prior.policy is not None and not arena.imagines_policy:
         played[OWN] = arena.play(GREEDY).episodes[:EPISODES]
     if len(played) < 2:
         outcome.notes.append("Policies are not ranked: that needs two or more.")

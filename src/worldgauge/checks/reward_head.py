@@ -23,6 +23,8 @@ SIZE_MARGIN = 0.05
 """An error under this share of the mean reward never matters, however little the reward varies."""
 FLAT_SIZE_MARGIN = 0.2
 """The same where nine steps in ten pay alike, so that the spread is no scale at all."""
+LEAST_SPREAD = 0.001
+"""Of the mean reward. Less variation than this is never judged."""
 
 WRONG_REWARD = Code(
     "wrong-reward",
@@ -64,7 +66,7 @@ def conclude(outcome: Outcome, sample: Sample) -> None:
         reason = "Every recorded reward is zero, which leaves no scale to judge an error on."
         outcome.verdicts.append(WRONG_REWARD.verdict("withheld", reason))
         return
-    cleared = judge_heads(outcome, WRONG_REWARD, [test]) == "clear"
+    cleared = judge_heads(outcome, WRONG_REWARD, [test, *_without_offset(test)]) == "clear"
     truth = imagined[1].truth
     if cleared and test.errors(imagined[1]).mean() > max((1 - SPREAD_MARGIN) * truth.var(), _margin(truth)):
         reason = (
@@ -74,9 +76,26 @@ def conclude(outcome: Outcome, sample: Sample) -> None:
         withhold_unless_found(outcome, reason)
 
 
+def _is_flat(truth: np.ndarray) -> bool:
+    return bool(np.mean(truth == np.median(truth)) >= 0.9)
+
+
+def _spread_margin(truth: np.ndarray) -> float:
+    return max(SPREAD_MARGIN * truth.var(), (LEAST_SPREAD * truth.mean()) ** 2)
+
+
 def _margin(truth: np.ndarray) -> float:
-    flat = np.mean(truth == np.median(truth)) >= 0.9
-    return max(SPREAD_MARGIN * truth.var(), (truth.mean() * (FLAT_SIZE_MARGIN if flat else SIZE_MARGIN)) ** 2)
+    size = FLAT_SIZE_MARGIN if _is_flat(truth) else SIZE_MARGIN
+    return max(_spread_margin(truth), (truth.mean() * size) ** 2)
+
+
+def _without_offset(test: HeadTest) -> list[HeadTest]:
+    """A large constant part, such as a bonus for being alive, must not hide a fault in the part that varies."""
+    said, truth = test.pairs[1].said, test.pairs[1].truth
+    if _is_flat(truth) or _margin(truth) == _spread_margin(truth):
+        return []
+    pairs = {1: Pairs(said.saying(said.mean - np.mean(said.mean - truth)), truth)}
+    return [HeadTest(test.sample, "reward/mse, less its bias,", pairs, _spread_margin, test.describe)]
 
 
 def _describe(sample: Sample, observed: Pairs | None, fault: Fault) -> Finding:

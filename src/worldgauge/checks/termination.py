@@ -70,7 +70,7 @@ def conclude(outcome: Outcome, sample: Sample) -> None:
         usual = max(truth.var(), min(1 / lengths.mean(), 0.25))
         return SPREAD_MARGIN * usual + (unknown & (lengths < limit)).sum() / lengths.sum()
 
-    test = HeadTest(sample, "terminated/brier", pairs, margin, _describe, total="endings")
+    test = HeadTest(sample, "terminated/brier", pairs, margin, _describe, total="endings", counts=True)
     if not test.pairs:
         outcome.verdicts.append(WRONG_TERMINATION.verdict("withheld", "No step is known to end or to go on."))
         return

@@ -47,7 +47,7 @@ def _talliers(study: Study) -> list[type[Tallier]]:
 
 def _conclude(study: Study, gathered: Gathered) -> Outcome:
     outcome, sample, prior = Outcome(), Sample(study, gathered), study.traits.prior
-    live = _arena(outcome, study)
+    live = _arena(outcome, study, gathered)
     if has_rewards(study):
         reward_head.conclude(outcome, sample)
     else:
@@ -78,10 +78,10 @@ def _conclude(study: Study, gathered: Gathered) -> Outcome:
     return outcome
 
 
-def _arena(outcome: Outcome, study: Study) -> Arena | None:
+def _arena(outcome: Outcome, study: Study, gathered: Gathered) -> Arena | None:
     if study.world.env is None or study.runner is None:
         return None
-    live = Arena(study)
+    live = Arena(study, gathered)
     if live.mismatch:
         outcome.notes.append(
             f"The environment is not used, as it is not the episodes' world: {live.mismatch}."
@@ -106,7 +106,12 @@ def _conclude_policy(outcome: Outcome, sample: Sample, live: Arena | None) -> No
     elif live is not None and live.own_policies:
         policy_search.conclude(outcome, live, measured=len(outcome.series) > before)
     else:
-        remedy = "Give env=, and fill the policy head in observe, so that it can be played."
+        remedy = (
+            "Give env=, so that it can be played."
+            if live is None
+            else "Fill the policy head in observe, so that it can be played: the one from imagine is for a "
+            "state that is not shown to be the real one."
+        )
         outcome.verdicts.append(WRONG_POLICY.verdict("withheld", f"{reason} {remedy}"))
 
 

@@ -7,14 +7,16 @@ import numpy as np
 
 from worldgauge.checks.arena import GREEDY, Arena
 from worldgauge.checks.correction import SPREAD_MARGIN, Fault, HeadTest, judge_heads
-from worldgauge.checks.judging import Code
+from worldgauge.checks.judging import Code, evidence
 from worldgauge.checks.policy_head import WRONG_POLICY, follows_head, is_soft, policy_head
 from worldgauge.checks.realised import realised
 from worldgauge.checks.results import Finding, Meaning, Outcome
+from worldgauge.checks.reward_head import WRONG_REWARD
 from worldgauge.checks.saturation import record_saturation, saturation_of
 from worldgauge.checks.study import Study
 from worldgauge.checks.termination import endings
 from worldgauge.checks.unrolled import Sample
+from worldgauge.checks.value_reach import beyond_reach
 from worldgauge.envs.collecting import collect
 from worldgauge.models.protocol import Head
 
@@ -66,6 +68,8 @@ class _Trial:
     understates: bool = False
     """Whether being too low on average is most of the fault."""
     saturated: bool = False
+    margin: float = np.nan
+    """The error of the value head that matters, where that is the head that was found wrong."""
 
     @property
     def status(self) -> str:
@@ -78,20 +82,20 @@ def value_head(study: Study, name: str) -> Head:
 
 
 def conclude(outcome: Outcome, sample: Sample, arena: Arena | None) -> None:
-    """After the verdict on the policy head, which is in `outcome`."""
-    study = sample.study
+    """After the verdicts on the reward and policy heads, which are in `outcome`."""
+    study, found = sample.study, {finding.code for finding in outcome.findings}
+    ahead = None if WRONG_REWARD.code in found else arena  # looking ahead relies on the reward head
     if study.options.discount is None:
         trial = _withheld("A value needs its discount. Give discount=, or give the model a `discount`.")
     elif arena is not None and arena.own_policies:
         trial = _on_own_play(arena)
     elif arena is not None and policy_head(study) is None and study.world.policy is not None:
-        trial = _on_given_policy(arena)
+        trial = _on_given_policy(arena, looks_ahead=ahead is not None)
     elif study.reward_moments is None:
         trial = _withheld("The episodes record no rewards to compare a value with.")
     else:
-        trial = _on_recorded(sample)
-    policy_is_wrong = any(finding.code == WRONG_POLICY.code for finding in outcome.findings)
-    if trial.status == "found" and policy_is_wrong and trial.bias > 0:
+        trial = _on_recorded(sample, ahead)
+    if trial.status == "found" and WRONG_POLICY.code in found and trial.bias > 0:
         reason = "The policy head is wrong, and the value may be that of the policy that it should have been."
         trial = _withheld(reason, trial)
     outcome.series += trial.outcome.series
@@ -128,7 +132,7 @@ def _on_own_play(arena: Arena) -> _Trial:
     return greedy
 
 
-def _on_given_policy(arena: Arena) -> _Trial:
+def _on_given_policy(arena: Arena, looks_ahead: bool) -> _Trial:
     """With no policy head, the value is taken to describe `policy=` or a better one, such as the optimal."""
     world = arena.study.world
     played = collect(world.env, arena.episodes, policy=world.policy, seed=arena.seed, max_steps=arena.steps)
@@ -137,6 +141,8 @@ def _on_given_policy(arena: Arena) -> _Trial:
     trial = _trial(sample, "the given policy")
     if trial.status != "found" or trial.saturated or trial.understates:
         return trial
+    if looks_ahead and _fits_no_policy(trial, sample, arena):
+        return trial
     reason = (
         "The value is not the given policy's, but it may be that of a better one. Fill the policy head, "
         "and its own episodes will settle it."
@@ -144,14 +150,15 @@ def _on_given_policy(arena: Arena) -> _Trial:
     return _withheld(reason, trial)
 
 
-def _on_recorded(sample: Sample) -> _Trial:
+def _on_recorded(sample: Sample, arena: Arena | None) -> _Trial:
     if policy_head(sample.study) is None or not follows_head(sample):
         note = "against the returns of a policy that it may not describe"
         reason = (
             "A value belongs to a policy, and another may have played these episodes. Give env=, and "
             "either fill the policy head in observe or give that policy as policy=."
         )
-        return _withheld(reason, _trial(sample, "the recorded actions", note=note))
+        trial = _trial(sample, "the recorded actions", note=note)
+        return trial if arena and _fits_no_policy(trial, sample, arena) else _withheld(reason, trial)
     trial = _trial(sample, "its own policy")
     if np.isnan(endings(sample.study)).mean() > MOST_UNKNOWN_ENDINGS:
         reason = "The recording does not tell terminations from time limits, so its returns are not known."
@@ -160,6 +167,26 @@ def _on_recorded(sample: Sample) -> _Trial:
         reason = "The episodes take the head's best action, and the value may describe its draws. Give env=."
         return _withheld(reason, trial)
     return trial
+
+
+def _fits_no_policy(trial: _Trial, sample: Sample, arena: Arena) -> bool:
+    """Whether a value that misses these returns misses every policy's. The finding then says so."""
+    if trial.status != "found" or np.isnan(trial.margin):
+        return False
+    if (excess := beyond_reach(arena, sample, np.sign(trial.bias), trial.margin)) is None:
+        return False
+    side, action = ("above", "best") if trial.bias > 0 else ("below", "worst")
+    finding = trial.outcome.findings[0]
+    trial.outcome.findings[0] = replace(
+        finding,
+        message=f"{finding.message} No other policy earns it either: by the model's own rewards and values, "
+        f"it lies {excess.value.item():.3g} {side} what the {action} actions lead to.",
+        evidence=(
+            *finding.evidence,
+            evidence(f"how far it lies {side} any policy's value", excess.intervals()),
+        ),
+    )
+    return True
 
 
 def _withheld(reason: str, measured: _Trial | None = None) -> _Trial:
@@ -201,6 +228,7 @@ def _describe(trial: _Trial, sample: Sample, name: str, player: str, fault: Faul
     said, truth = fault.pairs.said.mean.mean(), fault.pairs.truth.mean()
     saturation, shown = saturation_of(sample, name, value_head(sample.study, name), fault, "returns")
     trial.bias, trial.saturated = said - truth, bool(saturation)
+    trial.margin = np.sqrt(_margin(fault.pairs.truth)) if name == "value" else np.nan
     trial.understates = truth - said > np.sqrt(fault.removable / 2)
     return WRONG_VALUE.finding(
         f"At step {fault.step} its {name} head{fault.part} is off by {np.sqrt(fault.error):.3g} (RMSE) "

@@ -124,6 +124,15 @@ class Goal:
     obs: Any = field(repr=False)
     discount: float | None = None
 
+    def require_like(self, batch: Observations) -> None:
+        given = {key: np.shape(part) for key, part in fields_of(self.obs).items()}
+        wanted = {key: part.shape[1:] for key, part in fields_of(batch).items()}
+        if given != wanted:
+            raise WorldgaugeError(
+                f"The goal has shape {given.get('', given)}, and an observation {wanted.get('', wanted)}. "
+                "Give Goal one observation, with no batch axis."
+            )
+
     def for_model(self, runner: Runner) -> Objective:
         goal = map_obs(lambda part: np.asarray(part)[None], self.obs)
 

@@ -6,6 +6,8 @@ from worldgauge.planning.space import ActionSpace
 
 UNSEEN = 1e-6
 """The share that an action keeps when no elite takes it."""
+FEWEST_MIRRORED = 64
+"""So many plans are drawn as mirrored pairs, in half the time. Fewer need every direction that they can get."""
 WARM_SHARE = 0.5
 """How much of a discrete step's probability starts on the last plan's action."""
 
@@ -33,14 +35,18 @@ class Gaussian:
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         episodes, steps, *shape = self.mean.shape
-        white = rng.standard_normal((episodes, count, *shape, steps), np.float32)
+        mirrored = count // 2 if count >= FEWEST_MIRRORED else 0
+        white = rng.standard_normal((episodes, count - mirrored, *shape, steps), np.float32)
         noise = (white.reshape(-1, steps) @ self.mixing.T.astype(np.float32)).reshape(white.shape)
-        plans = np.moveaxis(noise, -1, 2) * self.std[:, None].astype(np.float32)
+        noise = np.moveaxis(noise, -1, 2) * self.std[:, None].astype(np.float32)
+        plans = np.concatenate([noise, -noise[:, :mirrored]], 1)
         plans += self.mean[:, None].astype(np.float32)
         plans = plans.astype(self.space.dtype, copy=False)
-        return np.clip(
-            plans, self.space.low.astype(plans.dtype), self.space.high.astype(plans.dtype), out=plans
+        low, high = (
+            np.broadcast_to(side, plans.shape[2:]).astype(plans.dtype)
+            for side in (self.space.low, self.space.high)
         )
+        return np.minimum(np.maximum(plans, low, out=plans), high, out=plans)
 
     def refit(self, plans: np.ndarray, weights: np.ndarray, momentum: float, narrow: bool) -> None:
         mean = np.einsum("ep,ep...->e...", weights, plans)

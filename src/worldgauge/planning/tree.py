@@ -7,10 +7,15 @@ import numpy as np
 
 from worldgauge.errors import ModelError, WorldgaugeError
 from worldgauge.models.heads import mean_of
-from worldgauge.models.protocol import Prediction, State
+from worldgauge.models.protocol import Prediction
 from worldgauge.planning.arguments import require_counts, require_numbers
 from worldgauge.planning.problem import Plan, Position, Problem
+from worldgauge.planning.space import ActionSpace
 from worldgauge.planning.tree_states import StateList, StateTable, Unstackable
+
+WAVE = 8
+"""How many leaves of a tree share one batch of rollouts."""
+BEST_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -32,10 +37,11 @@ class TreeSearch:
     """Actions are drawn in proportion to visits ** (1 / temperature). With 0, the most visited is taken."""
     depth: int | None = None
     """The deepest that a tree may grow. By default it has no limit."""
-    rollout: int = 20
+    rollout: int = 60
     """The random steps that value a leaf where there is no value head."""
-    rollouts: int = 16
-    """How many such rollouts the value is a mean of."""
+    rollouts: int = 32
+    """How many such rollouts there are. The value is the mean of the best tenth: the mean of all says what random
+    actions would earn, and those seldom last until a distant danger."""
 
     def __post_init__(self) -> None:
         require_counts(self, "simulations", most=100_000)
@@ -96,38 +102,58 @@ class TreeSearch:
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The visits and the value of each action at the root, and the root's value."""
-        from worldgauge.planning.tree_kernels import back_up, descend
+        from worldgauge.planning.tree_kernels import attach, back_up, descend
 
         space, objective = problem.space, problem.objective
         (trees, choices), nodes = root_prior.shape, self.simulations + 1
         every = np.arange(trees)
-        children, prior = np.zeros((trees, nodes, choices), int), np.zeros((trees, nodes, choices))
+        children, prior = (
+            np.zeros((trees, nodes, choices), int),
+            np.full((trees, nodes, choices), 1 / choices),
+        )
         parent, visits = np.zeros((2, trees, nodes), int)
         # `gain` is earned on the way into a node, and `carry` multiplies all that comes after.
         total, gain, carry, estimate = np.zeros((4, trees, nodes))
         prior[:, 0], carry[:, 0], visits[:, 0] = root_prior, 1, 1
         bounds = np.tile([np.inf, -np.inf], (trees, 1))
-        sums = (visits, total, gain, carry, bounds)
+        sums = (visits, total, gain, carry)
         turns = rng.integers(2**20, size=(nodes, trees))
-        # All leaves of a tree share these, so that luck does not decide between them.
-        plans = space.random(rng, trees, self.rollouts, self.rollout)
+        # An action of -1, for a tree that does not grow, takes the last: its result is linked to nothing.
+        actions = space.held((space.low + np.arange(choices)).astype(space.dtype))
+        plans = None
+        waiting: list[np.ndarray] = []
         for node in range(1, nodes):
             leaf, choice = descend(
-                children, prior, *sums, float(self.exploration), self.depth or nodes, turns[node]
+                children, prior, *sums, bounds, float(self.exploration), self.depth or nodes, turns[node]
             )
-            # A tree that does not grow keeps its row in the batch, and nothing is linked to the result.
-            grows = choice >= 0
-            if grows.any():
-                action = space.held((space.low + np.maximum(choice, 0)).astype(space.dtype))
-                state, prediction = states.expand(node, leaf, action)
-                children[every[grows], leaf[grows], choice[grows]] = node
-                parent[:, node], prior[:, node] = leaf, _prior(prediction, trees, choices)
+            if choice.max() >= 0:
+                action = actions[choice]
+                prediction = states.expand(node, leaf, action)
+                if prediction.policy is not None:
+                    prior[:, node] = _prior(prediction, trees, choices)
                 gain[:, node] = objective.gain(prediction, action)
                 carry[:, node] = objective.gamma * objective.going_on(prediction)
-                value = _leaf_value(problem, state, prediction, plans)
-                estimate[:, node] = np.where(carry[:, node] == 0, 0, value)
-            leaf = np.where(grows, node, leaf)
-            back_up(leaf, estimate[every, leaf], parent, *sums)
+                if (value := objective.value(prediction)) is not None:
+                    estimate[:, node] = value
+                elif self.rollout:
+                    # Until its rollouts are run a leaf counts as the worst yet, so that a wave spreads out.
+                    estimate[:, node] = np.nan_to_num(bounds[:, 0] - gain[:, node], posinf=0)
+                    plans = self._rollout_plans(space, rng, trees) if plans is None else plans
+                attach(node, leaf, choice, children, parent)
+            if plans is None:
+                back_up(leaf, estimate, parent, *sums, bounds)
+                continue
+            if not waiting:
+                settled = visits.copy(), total.copy()
+            waiting.append(leaf)
+            back_up(leaf, estimate, parent, *sums, bounds.copy())
+            if len(waiting) == WAVE or node == self.simulations:
+                wave = np.arange(node + 1 - len(waiting), node + 1)
+                grown = wave[(np.array(waiting) == wave[:, None]).any(1)]
+                estimate[:, grown] = _rolled_out(problem, states, grown, plans)
+                visits[:], total[:] = settled
+                while waiting:
+                    back_up(waiting.pop(0), estimate, parent, *sums, bounds)
         first = every[:, None], children[:, 0]
         worth = gain[first] + carry[first] * total[first] / visits[first]
         finite = np.isfinite(total[:, 0]) & np.isfinite(root_prior).all(1)
@@ -137,15 +163,25 @@ class TreeSearch:
             np.where(finite, total[:, 0] / self.simulations, np.nan),
         )
 
+    def _rollout_plans(self, space: ActionSpace, rng: np.random.Generator, trees: int) -> np.ndarray:
+        """So that luck does not decide, a tree's leaves share these, and each step holds all actions alike."""
+        index = np.arange(self.rollouts)
+        drawn = rng.integers(space.choices, size=(trees, self.rollouts, self.rollout))
+        turned = (drawn[:, index // space.choices] + index[:, None]) % space.choices
+        return (space.low + turned).astype(space.dtype)
 
-def _leaf_value(
-    problem: Problem, state: State, prediction: Prediction, plans: np.ndarray
-) -> np.ndarray | float:
-    if (value := problem.objective.value(prediction)) is not None:
-        return value
-    if not plans.size:
-        return 0.0
-    return problem.score(Position(state, prediction, np.empty(len(plans))), plans).mean(1)
+
+def _rolled_out(
+    problem: Problem, states: StateTable | StateList, nodes: np.ndarray, plans: np.ndarray
+) -> np.ndarray:
+    """[trees, nodes]: the mean score of the best plans from each node."""
+    trees, count = plans.shape[:2]
+    scores = [np.empty((0, count))]
+    for state, rows in states.batches(nodes):
+        position = Position(state, Prediction(), np.empty(rows))
+        scores.append(problem.score(position, plans[np.arange(rows) % trees]))
+    best = np.sort(np.concatenate(scores))[:, -max(1, round(BEST_SHARE * count)) :]
+    return best.mean(1).reshape(-1, trees).T
 
 
 def _prior(prediction: Prediction, trees: int, choices: int) -> np.ndarray:

@@ -51,9 +51,20 @@ def descend(
 
 
 @numba.njit(cache=True)
+def attach(
+    node: int, leaves: np.ndarray, actions: np.ndarray, children: np.ndarray, parent: np.ndarray
+) -> None:
+    """Hang `node` under the leaf of each tree that grows, and make it that tree's leaf."""
+    for tree in range(len(leaves)):
+        if actions[tree] >= 0:
+            children[tree, leaves[tree], actions[tree]] = node
+            parent[tree, node], leaves[tree] = leaves[tree], node
+
+
+@numba.njit(cache=True)
 def back_up(
     leaves: np.ndarray,
-    values: np.ndarray,
+    estimate: np.ndarray,
     parent: np.ndarray,
     visits: np.ndarray,
     total: np.ndarray,
@@ -61,9 +72,11 @@ def back_up(
     carry: np.ndarray,
     bounds: np.ndarray,
 ) -> None:
-    """Add each leaf's value to the nodes above it, and widen the tree's range of action values."""
+    """Add each leaf's estimate to the nodes above it, and widen the tree's range of action values."""
     for tree in range(len(leaves)):
-        node, value = leaves[tree], values[tree]
+        node = leaves[tree]
+        # What a model says after a certain end counts for nothing, even if it is NaN.
+        value = 0.0 if carry[tree, node] == 0 else estimate[tree, node]
         while True:
             visits[tree, node] += 1
             total[tree, node] += value

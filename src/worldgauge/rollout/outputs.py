@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from worldgauge.arrays import is_jax, to_numpy
+from worldgauge.arrays import is_jax, is_tensor, to_numpy
 from worldgauge.data.episodes import fields_of
 from worldgauge.distributions import Categorical, Distribution
 from worldgauge.errors import ModelError
@@ -35,6 +35,8 @@ class HostCopier:
         return Prediction(**{name: self._head(head, name, method) for name, head in prediction.heads()})
 
     def _head(self, head: Head, name: str, method: str) -> Head:
+        if type(head) is np.ndarray or is_tensor(head):
+            return np.array(to_numpy(head))
         if isinstance(head, Mapping) and name == "obs":
             return {
                 key: self._head(part, f"obs[{key!r}]", method)

@@ -77,6 +77,11 @@ class Runner:
 
         With `lengths`, step k holds only the rows whose length is over k, in their order.
         """
+        if lengths is None and not self.takes_clips:
+            for step in range(actions.shape[1]):
+                state, prediction = self.imagine(state, actions[:, step], rng)
+                yield prediction
+            return
         lengths = np.full(len(actions), actions.shape[1]) if lengths is None else lengths
         clip = self._clip(state, actions, rng) if self.takes_clips else None
         rows = np.arange(len(actions))
@@ -110,12 +115,15 @@ class Runner:
         self, method: str, batch: int, state: State, inputs: tuple[Any, ...], rng: np.random.Generator
     ) -> tuple[State, Prediction]:
         result, padded = self._padded_call(method, batch, state, inputs, rng)
-        state, prediction = self._checked(outputs.split_result, result, method)
-        prediction = self._checked(self._copier.copy, prediction, method)
-        self._checked(outputs.check_heads, prediction, padded or batch, self._obs_shapes, method)
-        if not self._selects:
-            self._checked(states.check_rows, state, padded or batch, method)
-            self._copier.saw_jax |= any(map(is_jax, states.flatten(state)[0]))
+        try:
+            state, prediction = outputs.split_result(result, method)
+            prediction = self._copier.copy(prediction, method)
+            outputs.check_heads(prediction, padded or batch, self._obs_shapes, method)
+            if not self._selects:
+                leaves = states.check_rows(state, padded or batch, method)
+                self._copier.saw_jax = self._copier.saw_jax or any(map(is_jax, leaves))
+        except ModelError as error:
+            raise self._located(str(error)) from None
         if padded:
             rows = np.arange(batch)
             return states.select(jax_support.to_host(state), rows), heads.take(prediction, rows)
@@ -141,11 +149,16 @@ class Runner:
     ) -> tuple[Any, int]:
         """The model's result, and the size that the batch was padded to (0 where it was not)."""
         if not self._copier.saw_jax or self._selects:
-            inputs = states.map_rows(lambda array: self._convert(np.array(array, order="C")), inputs)
-            return self._call(method, state, *inputs, rng), 0
+            return self._call(method, state, *map(self._given, inputs), rng), 0
         rows = jax_support.padded_rows(batch)
         state = jax_support.to_device(states.select(jax_support.to_host(state), rows))
         return self._call(method, state, *states.select(inputs, rows), rng), len(rows)
+
+    def _given(self, value: Any) -> Any:
+        """A copy of an input, in the form that the model takes."""
+        if type(value) is np.ndarray and value.ndim:
+            return self._convert(value.copy())
+        return states.map_rows(lambda array: self._convert(np.array(array, order="C")), value)
 
     def _call(self, method: str, *arguments: Any) -> Any:
         started = time.perf_counter()

@@ -21,13 +21,15 @@ _NAMESPACE = "worldgauge"
 def flatten(state: State) -> tuple[list[Any], optree.PyTreeSpec]:
     """The leaves of a nest, and what rebuilds it. Dataclasses and namespaces count as nests."""
     leaves, structure = optree.tree_flatten(state, namespace=_NAMESPACE)
-    records: set[Any] = {
-        type(leaf) for leaf in leaves if dataclasses.is_dataclass(leaf) or type(leaf) is SimpleNamespace
-    }
-    records.discard(type)
+    records = list(filter(_is_record, set(map(type, leaves))))
     for kind in records:
         _register(kind)
     return flatten(state) if records else (leaves, structure)
+
+
+@cache
+def _is_record(kind: type) -> bool:
+    return dataclasses.is_dataclass(kind) or kind is SimpleNamespace
 
 
 @cache
@@ -88,8 +90,8 @@ def size_in_bytes(state: State) -> int:
     return sum(leaf.nbytes for leaf in flatten(state)[0] if has_rows(leaf))
 
 
-def check_rows(state: State, batch: int, method: str) -> None:
-    """Refuse a state whose rows we cannot tell apart."""
+def check_rows(state: State, batch: int, method: str) -> list[Any]:
+    """The leaves of a state. One whose rows we cannot tell apart is refused."""
     leaves, structure = flatten(state)
     for index, leaf in enumerate(leaves):
         if has_rows(leaf):
@@ -106,3 +108,4 @@ def check_rows(state: State, batch: int, method: str) -> None:
         raise ModelError(
             f"From {method}, state{place} {fault}, or give the model a select(state, rows) method."
         )
+    return leaves
