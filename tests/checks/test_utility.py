@@ -19,7 +19,7 @@ from benchmarks.validity.utility import (
 )
 from tests.simulators import LinearEnv, cartpole, linear, model_of, pendulum
 from tests.worlds import codes, verdict
-from worldgauge.checks import ranking
+from worldgauge.checks.utility import ranking
 from worldgauge.report.figures import figures
 
 SLOW = (

@@ -1,1 +1,1 @@
-"""One module a question: each turns rollouts into measures and verdicts."""
+"""One package a question, each turning rollouts into measures and verdicts. The modules beside them are shared."""

@@ -4,18 +4,16 @@ import difflib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from worldgauge.checks import (
-    actions,
-    calibration,
-    control,
-    horizon,
-    latent,
-    prediction,
-    shift,
-    utility,
-)
+from worldgauge.checks.actions import check as actions
+from worldgauge.checks.calibration import check as calibration
 from worldgauge.checks.check import Check
+from worldgauge.checks.control import check as control
+from worldgauge.checks.horizon import check as horizon
+from worldgauge.checks.latent import check as latent
+from worldgauge.checks.prediction import check as prediction
 from worldgauge.checks.results import Outcome
+from worldgauge.checks.shift import check as shift
+from worldgauge.checks.utility import check as utility
 from worldgauge.errors import WorldgaugeError
 
 CHECKS = {

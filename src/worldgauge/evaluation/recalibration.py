@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from worldgauge import metrics
-from worldgauge.checks import calibration
+from worldgauge.checks.calibration import check as calibration
 from worldgauge.checks.forecast import Particles
 from worldgauge.checks.gathering import Step, Tallier, gather
 from worldgauge.checks.results import Outcome

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from worldgauge.checks import divergence
 from worldgauge.checks.check import Check
 from worldgauge.checks.gathering import Gathered, Tallier, gather_block
+from worldgauge.checks.horizon import divergence
 from worldgauge.checks.results import Outcome
 from worldgauge.checks.study import Study
 from worldgauge.checks.suite import Results

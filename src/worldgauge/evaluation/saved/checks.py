@@ -6,17 +6,18 @@ from functools import partial
 
 import numpy as np
 
-from worldgauge.checks import action_example, suite
 from worldgauge.checks import space as spaces
-from worldgauge.checks.action_effects import Effects, Pairs
-from worldgauge.checks.action_timing import MISALIGNED
+from worldgauge.checks import suite
+from worldgauge.checks.actions import example as action_example
+from worldgauge.checks.actions.effects import Effects, Pairs
+from worldgauge.checks.actions.timing import MISALIGNED
 from worldgauge.checks.check import Check
 from worldgauge.checks.errors import ModelErrors
 from worldgauge.checks.gathering import Gathered
 from worldgauge.checks.judging import FEWEST_EPISODES, too_few
 from worldgauge.checks.results import Outcome
 from worldgauge.checks.soundness import shown_deterministic
-from worldgauge.checks.unrolled import Sample
+from worldgauge.checks.utility.unrolled import Sample
 from worldgauge.errors import DataError
 from worldgauge.evaluation.saved.episodes import valid_steps
 from worldgauge.evaluation.saved.gathering import batches, episodes_by_unit, gather

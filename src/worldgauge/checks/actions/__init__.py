@@ -1,0 +1,1 @@
+"""The `actions` check and its parts."""

@@ -1,0 +1,153 @@
+"""Change only the action: does the future change as it should?"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from worldgauge.checks import space as spaces
+from worldgauge.checks.actions import effects as action_effects
+from worldgauge.checks.actions import reward_timing
+from worldgauge.checks.actions import shuffle as action_shuffle
+from worldgauge.checks.actions import timing as action_timing
+from worldgauge.checks.actions.effects import IGNORES_ACTIONS, WRONG_EFFECT
+from worldgauge.checks.actions.reward_timing import RewardTiming
+from worldgauge.checks.actions.sample import SEED, Sample, budget
+from worldgauge.checks.actions.shuffle import Shuffling
+from worldgauge.checks.actions.timing import MISALIGNED, ActionTiming
+from worldgauge.checks.check import Check
+from worldgauge.checks.gathering import Gathered, Tallier
+from worldgauge.checks.judging import FEWEST_EPISODES, Claim, judge
+from worldgauge.checks.recording import Recorder
+from worldgauge.checks.results import Evidence, Outcome
+from worldgauge.checks.soundness import Endings, soundness
+from worldgauge.checks.space import Space
+from worldgauge.checks.study import Study
+from worldgauge.data.alignment import action_alignment
+from worldgauge.errors import DataError
+from worldgauge.rollout.frame_skip import skip_frames
+from worldgauge.stats.estimate import Estimate
+
+RANDOM_EPISODES = 30
+SIMULATED = " The episodes come from the simulator, so it is the model or its adapter that is off."
+DETERMINED = (
+    "The recorded actions follow from the observations and earlier actions, or never change, so a right "
+    "model, one that ignores them and one with the wrong sign can all score alike. Give env=, or record with "
+    "exploration noise; if the actions were random, mark the episodes open_loop=True."
+)
+
+
+def _lacks(study: Study) -> str | None:
+    if study.runner is None:
+        return "It needs the model itself, or rollouts of other actions from the same states."
+    return None if spaces.head_of(study) else spaces.NO_HEAD
+
+
+def _talliers(study: Study) -> list[type[Tallier]]:
+    return [Endings, *spaces.talliers(study)]
+
+
+def _conclude(study: Study, gathered: Gathered) -> Outcome:
+    space = Space.of(study, gathered)
+    if space.unusable:
+        return Outcome(verdicts=[code.verdict("withheld", space.unusable) for code in CHECK.codes])
+    outcome, replayed = _branched(study, space)
+    branched = bool(outcome.verdicts)
+    sample = Sample(study, study.episodes)
+    timing, rewards = ActionTiming(sample, space), RewardTiming(sample)
+    shuffling = None if branched else Shuffling(sample, space)
+    _run(sample, [test for test in (timing, rewards, shuffling) if test and test.runs])
+    blame = SIMULATED if replayed else ""
+    claims = timing.claims(blame) + rewards.claims(blame)
+    if branched and not timing.runs:
+        with suppress(DataError):  # under random actions, episodes may end before the model has its context
+            timing = ActionTiming(_random_sample(study), space)
+            _run(timing.sample, [timing])
+        claims = timing.claims(SIMULATED) + claims
+    record = Recorder(outcome, study, study.units.slices[0])
+    timing.record(record)
+    rewards.record(record)
+    outcome.settings["recorded"] = {"episodes": len(sample.episodes), "starts": len(sample.starts)}
+
+    misaligned = _judge_timing(outcome, study, claims, timing.runs, replayed)
+    if shuffling:
+        shuffling.record(record)
+        if misaligned or not sample.surprises.size:
+            reason = "Actions are off by a step, which hides their effect." if misaligned else DETERMINED
+            outcome.verdicts += [code.verdict("withheld", reason) for code in (IGNORES_ACTIONS, WRONG_EFFECT)]
+        else:
+            shuffling.judge(outcome, soundness(study, gathered, record.part))
+    order = [code.code for code in CHECK.codes]
+    outcome.verdicts.sort(key=lambda verdict: order.index(verdict.code))
+    return outcome
+
+
+def _branched(study: Study, space: Space) -> tuple[Outcome, bool]:
+    """What the simulator shows, if there is one, and whether the episodes replay in it."""
+    if study.world.env is None:
+        return Outcome(), False
+    from worldgauge.checks.actions.branches import branch
+    from worldgauge.envs.branching import NotReproducible
+
+    try:
+        return branch(study, space)
+    except NotReproducible as error:
+        return Outcome(notes=[f"No other actions were tried in the simulator. {error.reason}"]), False
+
+
+def _run(sample: Sample, tests: Sequence[ActionTiming | RewardTiming | Shuffling]) -> None:
+    done = 0
+    for rows, moment in sample.moments() if tests else ():
+        for test in tests:
+            test.add(rows, moment)
+        done += len(rows)
+        sample.study.progress("Moving recorded actions", done, len(sample.starts))
+
+
+def _random_sample(study: Study) -> Sample:
+    from worldgauge.checks.branch_points import conformed
+    from worldgauge.envs.collecting import collect
+
+    assert study.world.recorded is not None
+    steps = (study.schedule.context + budget(study)[1] // (2 * RANDOM_EPISODES)) * study.frame_skip
+    played = collect(study.world.env, RANDOM_EPISODES, seed=study.options.seed + SEED, max_steps=steps)
+    return Sample(study, skip_frames(conformed(played, study.world.recorded, "env"), study.frame_skip))
+
+
+def _judge_timing(outcome: Outcome, study: Study, claims: list[Claim], varied: bool, replayed: bool) -> bool:
+    """Add the verdict, and say whether actions were found to be off."""
+    status = judge(outcome, MISALIGNED, claims)
+    if status == "found" and outcome.findings[-1].dimension is None:
+        return True
+    # A model that was trained on shifted data fits it no better when it is shifted back.
+    episodes = study.world.recorded or study.episodes
+    if not replayed and status != "found" and len(episodes) >= FEWEST_EPISODES:
+        alignment = action_alignment(episodes, episodes.angles)
+        # The other way round, a world whose actions take a step to show looks the same.
+        if alignment.shift == 1:
+            shares = [
+                Evidence(
+                    f"the share of a step's change that only {action} explains",
+                    Estimate(alignment.explained[lag], float("nan"), float("nan"), len(episodes)),
+                )
+                for lag, action in ((1, "action[t+1]"), (0, "action[t]"))
+            ]
+            outcome.findings.append(MISALIGNED.finding(f"This is in the data. {alignment.message}", shares))
+            outcome.verdicts[-1] = MISALIGNED.verdict("found")
+            return True
+    if status != "found" and not varied:
+        outcome.verdicts[-1] = MISALIGNED.verdict("withheld", DETERMINED)
+    return False
+
+
+CHECK = Check(
+    "actions",
+    (IGNORES_ACTIONS, WRONG_EFFECT, MISALIGNED),
+    {
+        **action_effects.MEANINGS,
+        **action_shuffle.MEANINGS,
+        **action_timing.MEANINGS,
+        **reward_timing.MEANINGS,
+    },
+    _lacks,
+    _talliers,
+    _conclude,
+)

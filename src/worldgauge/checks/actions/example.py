@@ -1,0 +1,40 @@
+"""One pair of branches to show side by side."""
+
+from typing import Any
+
+import numpy as np
+
+from worldgauge.checks.actions.effects import Pairs
+from worldgauge.checks.horizon.examples import png, shown_image, thumbnails
+from worldgauge.checks.space import Space
+from worldgauge.checks.study import Study
+
+SHOWN_DIMENSIONS = 3
+
+
+def example(study: Study, space: Space, pairs: Pairs) -> dict[str, Any]:
+    """The exhibit `action_branches`: a pair of middling true effect, in the dimensions that it moves most."""
+    lengths = pairs.valid.sum(1)
+    rows, length = np.flatnonzero(lengths == lengths.max()), int(lengths.max())
+    if space.layout is None or not length:
+        return {}
+    effect = space.difference(*(side[rows, 0, :length] for side in pairs.true))
+    sizes = space.layout.pool(np.square(effect).sum(1)) * space.inverse
+    middle = np.argsort(sizes.sum(1))[len(rows) // 2]
+    plain = np.flatnonzero((space.layout.sizes == 1) & (space.inverse > 0))
+    shown = np.sort(plain[np.argsort(-sizes[middle, plain])[:SHOWN_DIMENSIONS]])
+    sides = {
+        "true": [side[rows[middle], 0, :length] for side in pairs.true],
+        "predicted": [side[rows[middle], :, :length].mean(0) for side in pairs.predicted],
+    }
+    image, elements = shown_image(study), space.layout.first[shown]
+    return {
+        "steps": [step * study.frame_skip for step in range(1, length + 1)],
+        "dimensions": [space.names[index] for index in shown],
+        **{name: [side[:, elements].T.tolist() for side in both] for name, both in sides.items()},
+        "frames": {
+            name: [[png(frame) for frame in thumbnails(study, image, side)] for side in both]
+            for name, both in sides.items()
+            if image
+        },
+    }

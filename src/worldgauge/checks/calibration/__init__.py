@@ -1,0 +1,1 @@
+"""The `calibration` check and its parts."""

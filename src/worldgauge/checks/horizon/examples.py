@@ -1,0 +1,163 @@
+"""The best, the median and the worst rollout, to show against the truth."""
+
+import base64
+import io
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from worldgauge.checks.errors import lacks, starting_obs
+from worldgauge.checks.gathering import Gathered, Step, Tallier
+from worldgauge.checks.prediction.frames import data_range
+from worldgauge.checks.study import Study
+from worldgauge.models.layout import Field
+from worldgauge.rollout.engine import Rollouts
+
+SHOWN_DIMENSIONS = 8
+SHOWN_FRAMES = 8
+FRAME_SIDE = 128
+CANDIDATES = 41
+"""Rollouts kept at even quantiles of the error, from the least to the most."""
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    error: float
+    weight: float
+    """How many rollouts it stands for."""
+    episode: int
+    start: int
+    curves: np.ndarray
+    """[truth, mean, deviation][step from 0][dimension]"""
+    frames: dict[int, np.ndarray]
+    """By step: [truth, prediction]."""
+
+
+def shown_dimensions(study: Study) -> np.ndarray:
+    layout = study.layout
+    pooled = np.isin(layout.keys, [field.key for field in layout.fields if field.pooled])
+    return np.flatnonzero(study.scale.live & ~pooled)[:SHOWN_DIMENSIONS]
+
+
+def shown_image(study: Study) -> Field | None:
+    return next((field for field in study.layout.fields if field.is_image), None)
+
+
+def thumbnails(study: Study, field: Field, flat: np.ndarray) -> np.ndarray:
+    """Small uint8 frames. Floats are drawn over the range that the data takes."""
+    frames = field.frames(flat)
+    skip = -(-max(frames.shape[-3:-1]) // FRAME_SIDE)
+    dimension = study.layout.keys.index(field.key)
+    low = min(0, study.scale.low[dimension])
+    span = data_range(study, field) or study.scale.high[dimension] - low or 1
+    # Two or four channels are stacked frames or hold alpha: the first of them is enough to show.
+    small = frames[..., ::skip, ::skip, : 3 if frames.shape[-1] == 3 else 1]
+    return np.nan_to_num((small - low) * (255 / span) + 0.5).clip(0, 255).astype(np.uint8)
+
+
+def png(frame: np.ndarray) -> str:
+    """In base 64."""
+    from PIL import Image
+
+    buffer = io.BytesIO()
+    Image.fromarray(frame[..., 0] if frame.shape[-1] == 1 else frame).save(buffer, "png")
+    return base64.b64encode(buffer.getvalue()).decode()
+
+
+class Gallery(Tallier):
+    def __init__(self, study: Study, rollouts: Rollouts, into: Gathered) -> None:
+        super().__init__(study, rollouts, into)
+        count, horizon, start = len(rollouts.time), study.schedule.horizon, starting_obs(study, rollouts)
+        self._elements = study.layout.first[shown_dimensions(study)]
+        self._errors = np.zeros(count)
+        self._curves = np.zeros((horizon + 1, 3, count, len(self._elements)))
+        self._curves[0, :2] = start[:, self._elements]
+        self._image = shown_image(study)
+        self._frame_steps = set(np.linspace(1, study.typical_length, SHOWN_FRAMES - 1).round().astype(int))
+        self._frames = {0: thumbnails(study, self._image, np.stack([start, start]))} if self._image else {}
+
+    def add(self, step: Step) -> None:
+        forecast, running, at = step.forecast, step.running, step.index + 1
+        self._errors[running] += self.study.layout.pool(np.square(forecast.error)) @ self.study.scale.weights
+        shown = forecast.target[:, self._elements]
+        self._curves[at, 0, running] = shown
+        self._curves[at, 1, running] = forecast.mean[:, self._elements]
+        if self.study.is_probabilistic and len(self._elements):
+            self._curves[at, 2, running] = np.sqrt(forecast.variance[:, self._elements])
+        if self._image and at in self._frame_steps:
+            self._frames[at] = np.zeros_like(self._frames[0])
+            for side, flat in enumerate((forecast.target, forecast.mean)):
+                self._frames[at][side, running] = thumbnails(self.study, self._image, flat)
+
+    def close(self) -> None:
+        rollouts = self.rollouts
+        # Short rollouts have had no time to go wrong, and would always be the best.
+        long = np.flatnonzero(rollouts.length >= self.study.typical_length)
+        errors = np.nan_to_num(self._errors[long] / rollouts.length[long], nan=np.inf, posinf=np.inf)
+        chosen, weight = _quantiles(errors, np.ones(len(long)))
+        self.kept["examples"] += [
+            _Candidate(
+                errors[index],
+                weight,
+                int(rollouts.block.indices[rollouts.episode[row]]),
+                int(rollouts.time[row]),
+                self._curves[: rollouts.length[row] + 1, :, row].swapaxes(0, 1).copy(),
+                {at: frames[:, row].copy() for at, frames in self._frames.items()},
+            )
+            for index, row in zip(chosen, long[chosen], strict=True)
+        ]
+        self.thin(self.kept)
+
+    @staticmethod
+    def thin(kept: dict[str, list[Any]]) -> None:
+        if len(kept["examples"]) > 4 * CANDIDATES:
+            kept["examples"] = _thinned(kept["examples"], CANDIDATES)
+
+
+def _quantiles(errors: np.ndarray, weights: np.ndarray, count: int = CANDIDATES) -> tuple[np.ndarray, float]:
+    """The positions of `count` even quantiles, and the weight that each stands for."""
+    if not len(errors):
+        return np.zeros(0, dtype=int), 0
+    order = np.argsort(errors, kind="stable")
+    reached = np.cumsum(weights[order])
+    return order[np.searchsorted(reached, np.linspace(0, 1, count) * reached[-1])], reached[-1] / count
+
+
+def _thinned(pool: list[_Candidate], count: int) -> list[_Candidate]:
+    chosen, weight = _quantiles(np.array([c.error for c in pool]), np.array([c.weight for c in pool]), count)
+    return [replace(pool[index], weight=weight) for index in chosen]
+
+
+def exhibit(study: Study, gathered: Gathered) -> list[dict[str, Any]]:
+    skip, first = study.frame_skip, int(lacks(study, "context"))
+    return [
+        {
+            "rank": rank,
+            "episode": candidate.episode
+            if study.positions is None
+            else int(study.positions[candidate.episode]),
+            "start": candidate.start * skip,
+            "nrmse": float(np.sqrt(candidate.error)),
+            "steps": [step * skip for step in range(first, candidate.curves.shape[1])],
+            "dimensions": [study.layout.names[index] for index in shown_dimensions(study)],
+            **dict(
+                zip(
+                    ("truth", "mean", "std"), candidate.curves[:, first:].swapaxes(1, 2).tolist(), strict=True
+                )
+            ),
+            "frames": [
+                {
+                    "step": int(step) * skip,
+                    "truth": png(truth),
+                    "prediction": png(predicted),
+                    "difference": png(np.maximum(truth, predicted) - np.minimum(truth, predicted)),
+                }
+                for step, (truth, predicted) in candidate.frames.items()
+                if step >= first
+            ],
+        }
+        for rank, candidate in zip(
+            ("best", "median", "worst"), _thinned(gathered.kept["examples"], 3), strict=False
+        )
+    ]

@@ -1,0 +1,1 @@
+"""The `latent` check and its parts."""

@@ -1,0 +1,1 @@
+"""The `shift` check and its parts."""

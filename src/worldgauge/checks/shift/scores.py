@@ -1,0 +1,190 @@
+"""The model's error and uncertainty under one condition, on the scale of the familiar episodes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from worldgauge import metrics
+from worldgauge.checks import latents
+from worldgauge.checks.calibration.check import Coverage
+from worldgauge.checks.filtering import has_frames
+from worldgauge.checks.gathering import Gathered, Step, Tallier, gather
+from worldgauge.checks.space import Space, squared_mean
+from worldgauge.checks.study import Study
+from worldgauge.data.episodes import Episodes
+from worldgauge.distributions import Distribution
+from worldgauge.models.heads import distribution_of
+from worldgauge.rollout.blocks import Block
+from worldgauge.rollout.engine import Rollouts, roll_out
+from worldgauge.stats.statistic import Statistic
+
+SEED = 4103
+STEPS = 5
+ROLLOUTS = 1000
+FRAME_ROLLOUTS = 100
+
+
+@dataclass(frozen=True)
+class Scores:
+    error: Statistic
+    """[steps, columns]: squared, as `Space.shares` gives it."""
+    coverage: Statistic | None
+    """[steps, columns]: of the 90% interval. A latent has it at the first step alone."""
+    rollouts: np.ndarray
+    """[steps, 1]"""
+    claimed: np.ndarray
+    """[columns]: the predicted variance at the first step."""
+    episode: np.ndarray
+    """This and the rest are by rollout, at its first step."""
+    uncertainty: np.ndarray
+    risk: np.ndarray
+
+
+def has_spread(study: Study, space: Space) -> bool:
+    """Whether the model's predictions come with intervals that can be checked."""
+    if space.head == "obs":
+        return study.is_probabilistic
+    return space.head == "latent" and isinstance(study.traits.prior.latent, Distribution)
+
+
+def score(study: Study, space: Space, inputs: Episodes, truth: Episodes, label: str) -> Scores:
+    """Roll out from `inputs`, and compare with `truth`."""
+    assert study.runner is not None
+    horizon = study.schedule.horizon
+    stride = -(-int(truth.lengths.sum()) // (FRAME_ROLLOUTS if has_frames(study) else ROLLOUTS))
+    # A clip may come in only one length.
+    steps = horizon if study.runner.takes_clips else min(horizon, STEPS)
+    schedule = replace(study.schedule, horizon=steps, stride=stride)
+    shifted = replace(study, episodes=truth, schedule=schedule)
+    vars(shifted).update(layout=study.layout, scale=study.scale, capacity=len(truth))
+    shifted.source = partial(_rollouts, shifted, space, inputs)
+
+    class Errors(_Errors):
+        judged_in = space
+
+    covers = has_spread(study, space)
+    gathered = gather(shifted, [Errors, *[Coverage] * (covers and space.head == "obs")], label)
+    sums = gathered.sums
+    episode, uncertainty, risk = map(np.concatenate, zip(*gathered.kept["shift"], strict=True))
+    coverage = _coverage(gathered, space) if covers else None
+    claimed = sums.mean("shift/variance").value[0]
+    return Scores(
+        sums.mean("shift/error"),
+        coverage,
+        sums.tallies["shift/error"].count.sum(0),
+        claimed,
+        episode,
+        uncertainty,
+        risk,
+    )
+
+
+def _rollouts(
+    study: Study, space: Space, inputs: Episodes, block: Block, entropy: tuple[int, ...], forced: bool
+) -> Iterator[Rollouts]:
+    assert study.runner is not None
+    run = partial(roll_out, study.runner, study.schedule, entropy=(*entropy, SEED))
+    if inputs is study.episodes:
+        yield from run(block)
+    elif space.head != "latent":
+        yield from (replace(rollouts, block=block) for rollouts in run(Block(inputs, block.indices)))
+    else:  # the right latent is that of the clean observations
+        for clean, shown in zip(run(block), run(Block(inputs, block.indices)), strict=True):
+            yield replace(clean, steps=shown.steps)
+
+
+class _Errors(Tallier):
+    judged_in: Space
+
+    def add(self, step: Step) -> None:
+        space, particles = self.judged_in, step.particles
+        if space.head == "obs":
+            error = space.columns(step.forecast.squared_error)
+        elif space.head == "latent":
+            error = space.columns(latents.squared_error(step)[:, None])
+        else:
+            rewards = self.rollouts.block.reward
+            assert rewards is not None
+            draws = particles.group(space.flat(step.prediction))
+            error = space.shares(squared_mean(draws - rewards[step.transition, None, None]))
+        self.sums.add("shift/error", step.rows, error, step.index)
+        if step.index:
+            return
+        variance = space.shares(self._variance(step))
+        self.sums.add("shift/variance", step.rows, variance)
+        self.kept["shift"].append(
+            (self.rollouts.block.indices[self.rollouts.episode], variance[:, 0], error[:, 0])
+        )
+        if space.head == "latent" and has_spread(self.study, space):
+            # A draw from the posterior is, over the data, a draw from an exact prior.
+            rng = step.rng("shift")
+            drawn = distribution_of(self.rollouts.posterior.latent).sample(rng)
+            pit = particles.group(metrics.pit(step.prediction.latent, drawn, seed=rng))
+            inside = np.where(np.isnan(pit), np.nan, np.abs(pit - 0.5) <= 0.45)
+            self.sums.add("shift/covered", step.rows, inside.mean((1, 2)), 0)
+
+    def _variance(self, step: Step) -> np.ndarray:
+        if self.judged_in.head == "obs":
+            return step.forecast.variance
+        head, particles = distribution_of(getattr(step.prediction, self.judged_in.head)), step.particles
+        return (
+            particles.mean(particles.group(head.variance)) + particles.moments(particles.group(head.mean))[1]
+        )
+
+
+def _coverage(gathered: Gathered, space: Space) -> Statistic:
+    if space.head == "latent":
+        return gathered.sums.mean("shift/covered")
+    each = gathered.sums.mean("judged")[:, 1::2]
+    if len(space.inverse) == 1:
+        return each
+    uncertain = (space.inverse > 0) & (gathered.sums.tallies["variance"].total != 0).any((0, 1))
+    whole = each.weighted(uncertain / max(1, uncertain.sum()))
+    parts = (
+        (whole.value, each.value),
+        (whole.influence, each.influence),
+        (whole.units, each.units),
+        (whole.n, each.n),
+    )
+    return Statistic(*(np.concatenate(pair, axis=-1) for pair in parts))
+
+
+def apart(a: Statistic, b: Statistic) -> tuple[Statistic, Statistic]:
+    """The same statistics with no unit in common, so that arithmetic on them is not paired."""
+    return (
+        replace(a, influence=np.concatenate([a.influence, np.zeros_like(b.influence)])),
+        replace(b, influence=np.concatenate([np.zeros_like(a.influence), b.influence])),
+    )
+
+
+def auroc(familiar: Scores, shifted: Scores) -> Statistic:
+    """[1, 1]: the chance that a shifted step has more uncertainty than a familiar one. A tie counts half."""
+
+    def placement(own: Scores, other: Scores) -> Statistic:
+        # In single precision, so that a constant uncertainty ties.
+        ours, theirs = own.uncertainty.astype(np.float32), np.sort(other.uncertainty.astype(np.float32))
+        below = sum(np.searchsorted(theirs, ours, side) for side in ("left", "right")) / (2 * len(theirs))
+        unit = np.unique(own.episode, return_inverse=True)[1]
+        totals = np.bincount(unit, np.where(np.isnan(ours), np.nan, below))
+        return Statistic.mean_of(totals[:, None, None], np.bincount(unit)[:, None, None])
+
+    # Both are the same number. Each carries the uncertainty of its own episodes (DeLong et al., 1988).
+    one, other = apart(placement(shifted, familiar), 1 - placement(familiar, shifted))
+    return one + other - other.value
+
+
+def risk_curves(scores: list[Scores], kept: np.ndarray) -> dict[str, list[float]]:
+    """The normalised RMSE of these shares of the steps, keeping the most certain first, or the most right."""
+    uncertainty = np.concatenate([each.uncertainty for each in scores]).astype(np.float32)
+    risk = np.concatenate([each.risk for each in scores])
+    curves = {}
+    for name, order in (("model", uncertainty), ("best", risk)):
+        _, group, counts = np.unique(order, return_inverse=True, return_counts=True)
+        # Within a tie, each step has the tie's mean.
+        totals = np.interp(
+            kept * len(risk), np.r_[0, counts.cumsum()], np.r_[0, np.bincount(group, risk).cumsum()]
+        )
+        curves[name] = np.sqrt(np.maximum(totals / (kept * len(risk)), 0)).tolist()
+    return curves

@@ -1,0 +1,1 @@
+"""The `utility` check and its parts."""

@@ -1,0 +1,81 @@
+"""Whether a value is that of any policy at all.
+
+Whatever the policy, a state's value lies between what its worst action and its best one lead to: the reward and
+the discounted value that follow. So this needs no knowledge of whose value it is.
+"""
+
+from itertools import product
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from worldgauge.checks.actions.sample import Sample as Starts
+from worldgauge.checks.judging import FALSE_ALARMS, FEWEST_EPISODES
+from worldgauge.checks.ratios import tally
+from worldgauge.checks.soundness import is_beaten, shown_deterministic
+from worldgauge.checks.utility.arena import Arena
+from worldgauge.checks.utility.unrolled import Sample
+from worldgauge.models.heads import scalar_mean
+from worldgauge.models.protocol import Prediction
+from worldgauge.stats.statistic import Statistic
+from worldgauge.stats.sums import Sums
+
+MOST_ACTIONS = 81
+GRIDS = {1: 33, 2: 9}
+"""The points on each axis, by the size of a continuous action. A larger one cannot be searched through."""
+MOST_STARTS = 300
+
+
+def beyond_reach(arena: Arena, sample: Sample, sign: float, margin: float) -> Statistic | None:
+    """[1, 1]: how far the value lies above (`sign` 1) or below (-1) any policy's, where that is past `margin`."""
+    study, actions = sample.study, _every_action(arena)
+    assert study.options.discount is not None
+    discount = study.options.discount
+    if actions is None or discount >= 1 or not _can_look_ahead(arena, sample):
+        return None
+    starts = Starts(study, study.episodes)
+    starts.starts = starts.starts[:: -(-len(starts.starts) // MOST_STARTS)]
+    sums = Sums(len(starts.episodes), 1)
+    for rows, moment in starts.moments():
+        plan, backups = starts.block.action[starts.ahead(rows, 2)], []
+        for action in actions:
+            plan[:, 1] = action
+            here, there = moment.imagine(plan)
+            backups.append(scalar_mean(there.reward) + discount * _going(there) * scalar_mean(there.value))
+        # A step's excess recurs at every step. Each particle picks its own best action, which only lowers it.
+        excess = (sign * (scalar_mean(here.value) - np.array(backups))).min(0) * _going(here) / (1 - discount)
+        by_start = excess.reshape(len(rows), 1, -1).mean(-1, keepdims=True)
+        tally(sums, "excess", starts.owner[rows], by_start, starts.valid(rows, 1))
+    mean = sums.mean("excess")
+    shown = mean.n.item() >= FEWEST_EPISODES and mean.bounds(FALSE_ALARMS)[0].item() > margin
+    return mean if shown else None
+
+
+def _can_look_ahead(arena: Arena, sample: Sample) -> bool:
+    study, prior = sample.study, sample.study.traits.prior
+    if prior.reward is None or prior.value is None or not arena.runner.can_step or study.frame_skip > 1:
+        return False
+    if prior.terminated is None and any(episode.terminated for episode in study.episodes):
+        return False
+    if is_beaten(study, sample.gathered):  # wrong dynamics would put a right value out of reach
+        return False
+    # The value of a mean state is not the mean value.
+    return study.traits.stochastic or shown_deterministic(study, sample.gathered)
+
+
+def _going(prediction: Prediction) -> np.ndarray | float:
+    return 1.0 if prediction.terminated is None else 1 - scalar_mean(prediction.terminated).astype(float)
+
+
+def _every_action(arena: Arena) -> np.ndarray | None:
+    space, own = arena.space, arena.actions.space
+    if not (space.discrete or (isinstance(own, Box) and own.is_bounded())):
+        return None
+    low, high = (np.broadcast_to(bound, space.shape).ravel() for bound in (space.low, space.high))
+    counts = (
+        high.astype(float) - low + 1 if space.discrete else np.full(len(low), GRIDS.get(len(low), np.inf))
+    )
+    if np.prod(counts) > MOST_ACTIONS:
+        return None
+    axes = map(np.linspace, low, high, counts.astype(int))
+    return np.reshape(list(product(*axes)), (-1, *space.shape))
