@@ -32,10 +32,10 @@ from .models.step import from_step as from_step
 from .report.report import Report as Report
 from .report.storage import load_report as load_report
 from .stats.estimate import Estimate as Estimate
-from .studies.comparison import compare as compare
-from .studies.correlation import correlate as correlate
-from .studies.experiment import run_experiment as run_experiment
-from .studies.plan import Experiment as Experiment
-from .studies.record import load_experiment as load_experiment
+from .studies.comparing.comparison import compare as compare
+from .studies.correlating.correlation import correlate as correlate
+from .studies.experiments.plan import Experiment as Experiment
+from .studies.experiments.record import load_experiment as load_experiment
+from .studies.experiments.running import run_experiment as run_experiment
 
 __version__: str

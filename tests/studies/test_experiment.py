@@ -9,7 +9,7 @@ from scipy import stats
 import worldgauge as wg
 from tests.worlds import linear_episodes, linear_model
 from worldgauge.studies.curves import Curve
-from worldgauge.studies.outcome import read_claim
+from worldgauge.studies.experiments.outcome import read_claim
 
 DATA = linear_episodes(0, count=12, steps=15)
 EXPECT = {"measure": "obs/mse", "step": 1, "improves_by": "20%"}

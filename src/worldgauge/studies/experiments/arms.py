@@ -15,7 +15,7 @@ from worldgauge.checks import suite
 from worldgauge.data.loading import load_episodes
 from worldgauge.errors import ModelError, WorldgaugeError
 from worldgauge.evaluation.arguments import as_episodes
-from worldgauge.studies.plan import ARMS, SETTINGS, Experiment
+from worldgauge.studies.experiments.plan import ARMS, SETTINGS, Experiment
 
 Arm = Callable[[int], Any]
 

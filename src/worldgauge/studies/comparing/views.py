@@ -11,11 +11,11 @@ from worldgauge.report import summary, tables
 from worldgauge.report.figures import Chart
 from worldgauge.report.terminal import Screen
 from worldgauge.report.wording import counted, listed, number, shortened, slice_name
-from worldgauge.studies.changes import STANDINGS, Change, Pair
+from worldgauge.studies.comparing.changes import STANDINGS, Change, Pair
 from worldgauge.studies.showing import by_reason, columns, remarks, shown
 
 if TYPE_CHECKING:
-    from worldgauge.studies.comparison import Comparison
+    from worldgauge.studies.comparing.comparison import Comparison
 
 MOST_CHARTS = 6
 _DRAWN = ("obs/nrmse", "latent/nrmse", "obs/coverage90", "reward/mse", "obs/psnr", "value/mse", "obs/nll")

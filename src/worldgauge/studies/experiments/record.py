@@ -14,10 +14,10 @@ from rich.text import Text
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.report.terminal import Screen
 from worldgauge.report.wording import counted
-from worldgauge.studies import experiment_views as views
 from worldgauge.studies.curves import Curve
-from worldgauge.studies.outcome import Reading, read_claim, read_control
-from worldgauge.studies.plan import ARMS, MOST_SEEDS, Experiment, edits
+from worldgauge.studies.experiments import views
+from worldgauge.studies.experiments.outcome import Reading, read_claim, read_control
+from worldgauge.studies.experiments.plan import ARMS, MOST_SEEDS, Experiment, edits
 from worldgauge.studies.showing import Shown, as_json
 
 FORMAT = 1

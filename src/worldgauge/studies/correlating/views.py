@@ -12,7 +12,7 @@ from worldgauge.report.wording import counted, listed, shortened
 from worldgauge.studies.showing import by_reason, columns, remarks, shown
 
 if TYPE_CHECKING:
-    from worldgauge.studies.correlation import Correlations, Predictor
+    from worldgauge.studies.correlating.correlation import Correlations, Predictor
 
 MOST_LINES, MOST_SCATTERS = 25, 6
 

@@ -9,11 +9,11 @@ from worldgauge.report.figures import Chart
 from worldgauge.report.terminal import Screen
 from worldgauge.report.wording import counted, listed, number
 from worldgauge.stats.estimate import Estimate
-from worldgauge.studies.plan import ARMS, Watch
+from worldgauge.studies.experiments.plan import ARMS, Watch
 from worldgauge.studies.showing import STYLES, columns, remarks, shown
 
 if TYPE_CHECKING:
-    from worldgauge.studies.record import ExperimentResult
+    from worldgauge.studies.experiments.record import ExperimentResult
 
 MOST_CHARTS = 4
 

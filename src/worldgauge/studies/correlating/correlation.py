@@ -15,9 +15,8 @@ from worldgauge.report.report import MissingMeasure
 from worldgauge.report.terminal import Screen
 from worldgauge.report.wording import counted, listed
 from worldgauge.stats.estimate import Estimate
-from worldgauge.studies import association
-from worldgauge.studies import correlation_views as views
-from worldgauge.studies.checkpoints import Checkpoints, from_reports, from_tables, is_table
+from worldgauge.studies.correlating import association, views
+from worldgauge.studies.correlating.checkpoints import Checkpoints, from_reports, from_tables, is_table
 from worldgauge.studies.showing import Shown, as_json, save_new
 
 FORMAT = 1

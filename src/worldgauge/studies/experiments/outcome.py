@@ -9,7 +9,7 @@ from scipy import special
 from worldgauge.stats.estimate import Estimate
 from worldgauge.studies import curves
 from worldgauge.studies.curves import TAIL, Curve
-from worldgauge.studies.plan import MOST_SEEDS, Watch
+from worldgauge.studies.experiments.plan import MOST_SEEDS, Watch
 
 POWER = 0.9
 """What the advised seeds aim at. The effect and its noise are only estimates, so they reach less."""

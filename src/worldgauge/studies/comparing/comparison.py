@@ -13,8 +13,8 @@ from worldgauge.report.report import MissingMeasure, Report
 from worldgauge.report.table import to_csv
 from worldgauge.report.terminal import Screen
 from worldgauge.stats.estimate import Estimate
-from worldgauge.studies import comparison_views as views
-from worldgauge.studies.changes import Change, judge_findings, judge_measures, over_tasks, pairs_of
+from worldgauge.studies.comparing import views
+from worldgauge.studies.comparing.changes import Change, judge_findings, judge_measures, over_tasks, pairs_of
 from worldgauge.studies.showing import Shown, as_json, save_new
 from worldgauge.studies.sides import Runs, Task, runs_of, tasks_of
 

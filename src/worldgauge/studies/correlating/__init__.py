@@ -1,0 +1,1 @@
+"""Which measure predicts control? `correlate`."""

@@ -1,0 +1,1 @@
+"""A claim that can be proved wrong: `Experiment` and `run_experiment`."""
