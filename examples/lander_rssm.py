@@ -47,10 +47,8 @@ class LanderRSSM(nn.Module):
             self.load_state_dict({key: torch.from_numpy(array) for key, array in arrays.items()})
 
     def observe(self, state, action, obs, rng):
-        if state is None:  # an episode opens with one recurrence on zeros
-            h = self.rssm.gru(obs.new_zeros(len(obs), LATENT + ACTIONS))
-        else:
-            h = self.recur(state, action)
+        zeros = obs.new_zeros(len(obs), LATENT + ACTIONS)  # an episode opens with one recurrence on these
+        h = self.rssm.gru(zeros) if state is None else self.recur(state, action)
         return self.decode(h, self.rssm.post_net(torch.cat([h, self.rssm.obs_encoder(obs)], -1)))
 
     def imagine(self, state, action, rng):

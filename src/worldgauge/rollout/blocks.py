@@ -56,6 +56,6 @@ def plan_blocks(lengths: np.ndarray, most_episodes: int, most_steps: int, count:
     for rest in np.split(order, np.searchsorted(middles, lengths.sum() * np.arange(1, count) / count)):
         while len(rest):
             steps = np.cumsum(lengths[rest[:most_episodes]] + 1)
-            block, rest = np.split(rest, [max(1, np.searchsorted(steps, most_steps, side="right"))])
+            block, rest = np.split(rest, [max(1, int(np.searchsorted(steps, most_steps, side="right")))])
             blocks.append(block)
     return blocks

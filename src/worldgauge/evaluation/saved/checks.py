@@ -50,7 +50,7 @@ def run_checks(study: SavedStudy, checks: Sequence[Check]) -> suite.Results:
     if given and (lacking := [role for role in _PAIRED if role not in study.saved.entries]):
         raise DataError(f"{study.saved.place(given[0])} is of use only with the {lacking[0]}. Give that too.")
     paired = [_with_pairs(check) if check.name == "actions" else check for check in checks]
-    worded = [replace(check, conclude=partial(_conclude, check)) for check in paired]  # type: ignore[arg-type]
+    worded = [replace(check, conclude=partial(_conclude, check)) for check in paired]
     results = jobs.run_checks(study, worded, shared_pass=partial(gather, study))
     results.skipped |= {name: LACKS[name] for name in results.skipped if name not in results.failed}
     return results
@@ -130,7 +130,7 @@ def _with_pairs(check: Check) -> Check:
         check,
         lacks=lambda study: None if TRUE_OTHER in study.saved.heads else LACKS["actions"],  # type: ignore[attr-defined]
         talliers=lambda study: [ModelErrors],
-        conclude=partial(_judge_pairs, check),  # type: ignore[arg-type]
+        conclude=partial(_judge_pairs, check),
     )
 
 

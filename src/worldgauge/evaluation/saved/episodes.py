@@ -84,7 +84,7 @@ class _Rollout(Episode):
         vars(self).update(values, owner=owner, row=row)
 
     @property
-    def obs(self) -> Observations:  # type: ignore[override]
+    def obs(self) -> Observations:
         return vars(self)["owner"].observations(vars(self)["row"])
 
 
@@ -224,7 +224,7 @@ class RolloutEpisodes(Episodes):
             raise DataError(
                 f"{saved.place('target_terminated')} holds other values than 0 and 1. Give flags."
             )
-        return lengths, list(flags.reshape(saved.count, -1).any(1).tolist())
+        return lengths, [bool(row.any()) for row in flags.reshape(saved.count, -1)]
 
     def _one_a_step(self, role: str) -> np.ndarray:
         array = self._saved.small(role, self._saved.steps)

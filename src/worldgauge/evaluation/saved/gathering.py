@@ -30,12 +30,13 @@ class _ByUnit(Tallier):
 def gather(study: SavedStudy, talliers: Sequence[type[Tallier]]) -> Gathered:
     whole, done = Gathered.empty(study, study.units.count), 0
     context_latents = _context_latents(study.saved)
+    kinds: list[type[Tallier]] = [_ByUnit, *talliers]
     for number, indices in enumerate(study.blocks):
         block, part = Block(study.episodes, indices), Gathered(whole.sums)
         for rows, episode in batches(study, block, study.schedule.batch // study.schedule.particles):
             study.progress("Scoring", done, study.rollout_count)
             rollouts = _read(study, block, rows, episode, context_latents)
-            made = [tallier(study, rollouts, part) for tallier in (_ByUnit, *talliers)]
+            made = [tallier(study, rollouts, part) for tallier in kinds]
             walk(study, rollouts, made, (study.options.seed, done))
             done += len(rows)
         whole.absorb(study, number, Gathered(Gathered.empty(study, len(indices)).sums, part.kept), talliers)

@@ -142,7 +142,8 @@ class Saved:
 
     def _match_clips(self) -> tuple[str, ...]:
         """Put every folder's clips in the order of the first one's names."""
-        names, first = (), ""
+        names: tuple[str, ...] = ()
+        first = ""
         for role, key, head in list(self._clips()):
             assert head.clips is not None
             own = {name: row for row, name in enumerate(head.clips.names)}

@@ -110,9 +110,10 @@ class _RolloutStudy(SavedStudy):
 
     @cached_property
     def reward_moments(self) -> tuple[float, float] | None:
-        if self.episodes[0].reward is None:
+        recorded = [e.reward[self.episodes.lead :] for e in self.episodes if e.reward is not None]
+        if not recorded:
             return None
-        rewards = np.concatenate([e.reward[self.episodes.lead :] for e in self.episodes], dtype=float)  # type: ignore[index]
+        rewards = np.concatenate(recorded, dtype=np.float64)
         return float(rewards.mean()), float(rewards.var())
 
     def _flat_batches(self) -> Iterator[np.ndarray]:
@@ -174,7 +175,8 @@ def saved_study(
             source=episodes.source,
         )
     has_standard = positions is not None or "action" in saved.entries or "target_policy" in saved.entries
-    if not has_standard and saved.heads.pop(PRIOR["policy"], None):
+    if not has_standard and PRIOR["policy"] in saved.heads:
+        del saved.heads[PRIOR["policy"]]
         absent |= {"policy standard"}
     horizon, first = int(placement.length.max()), np.arange(min(saved.count, 16, rows))
     schedule = Schedule(horizon, stride=horizon, particles=saved.particles, batch=rows * saved.particles)
