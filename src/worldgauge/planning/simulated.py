@@ -18,13 +18,17 @@ class Simulated:
     """`Dynamics` whose state is an array of snapshots, and which fills obs, reward and terminated.
 
     `observe` follows the real episodes of these reset seeds, in their order. Every imagined row gets fresh
-    noise of its own, so a planner knows the present state and nothing of the future.
+    noise of its own, so a planner knows the present state and nothing of the future. With `shared_noise`
+    adjacent rows that hold one snapshot get the same fresh noise, which pairs the plans that they follow.
     """
 
     can_step = True
 
-    def __init__(self, brancher: Brancher, seeds: Sequence[int] = (), frame_skip: int = 1) -> None:
+    def __init__(
+        self, brancher: Brancher, seeds: Sequence[int] = (), frame_skip: int = 1, shared_noise: bool = False
+    ) -> None:
         self.brancher, self.seeds, self.frame_skip = brancher, list(seeds), frame_skip
+        self.shared_noise = shared_noise
         self.time_limit = math.inf
         """The earliest step of an episode at which a branch was truncated. Nothing is earned past it."""
 
@@ -69,7 +73,13 @@ class Simulated:
     ) -> tuple[list[Snapshot], Iterator[Prediction]]:
         sequences, noise = self._unskipped(actions), rng.integers(2**62, size=len(actions))
         runs = [
-            self.brancher.run(snapshot, sequences[rows], noise=noise[rows], ends=ends, check=False)
+            self.brancher.run(
+                snapshot,
+                sequences[rows],
+                noise=noise[rows[0] if self.shared_noise else rows],
+                ends=ends,
+                check=False,
+            )
             for snapshot, rows in _runs(state)
         ]
         lengths = np.concatenate([run.lengths for run in runs])

@@ -74,7 +74,7 @@ class Budget:
             return headline
         planner = headline.planner
         if self.uses_value or not isinstance(planner, Sampling):
-            planner = self._modest(self._sampling_kind(), uses_value=False)
+            planner = self._modest(self.sampling_kind(), uses_value=False)
         runs = self._cheaper(Run(planner, headline.steps), may_cut=True)
         fitting = [run for run in runs if self.model_work(run) <= HEADLINE_WORK * self.effort]
         for run in fitting:
@@ -172,9 +172,9 @@ class Budget:
     def _kind(self) -> str:
         can_step = self.study.runner is not None and self.study.runner.can_step
         searches = self.uses_value and can_step and 0 < self.space.choices <= MOST_SEARCHED_ACTIONS
-        return "tree" if searches else self._sampling_kind()
+        return "tree" if searches else self.sampling_kind()
 
-    def _sampling_kind(self) -> str:
+    def sampling_kind(self) -> str:
         # With two or three actions, refitting narrows the search before it has told the first actions apart.
         refits = self.space.continuous or (self.space.discrete and self.space.choices not in (1, 2, 3))
         return "cem" if refits else "shooting"

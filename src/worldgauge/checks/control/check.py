@@ -51,7 +51,7 @@ def lacks(study: Study) -> str | None:
     settings = as_control(study.world.control)
     if study.runner is None or study.world.env is None:
         return "It needs a live model and an environment to act in. Give env=."
-    if not _can_plan(study, settings) and study.traits.posterior.policy is None:
+    if not can_plan(study, settings) and study.traits.posterior.policy is None:
         return (
             "The model has no reward or policy head. Give control=wg.planning.Control(objective=...), with a "
             "function of the prediction and the action, or a Goal."
@@ -59,15 +59,15 @@ def lacks(study: Study) -> str | None:
     return None
 
 
-def _can_plan(study: Study, settings: Control) -> bool:
+def can_plan(study: Study, settings: Control) -> bool:
     objective = as_objective(settings.objective)
     return (
         study.traits.prior.reward is not None or isinstance(objective, Goal) or objective.function is not None
     )
 
 
-def _wanted(study: Study, settings: Control) -> Planner | str | None:
-    return settings.planner or (None if _can_plan(study, settings) else OwnPolicy())
+def wanted_planner(study: Study, settings: Control) -> Planner | str | None:
+    return settings.planner or (None if can_plan(study, settings) else OwnPolicy())
 
 
 def validate(study: Study) -> None:
@@ -77,7 +77,7 @@ def validate(study: Study) -> None:
         return
     arena = replace(Arena.of(study, settings), episodes=range(1), particles=1)
     budget = Budget(study, arena.problem.space, 1, 1, arena.uses_value, 1, None, 1, 1)
-    planner = budget.headline(_wanted(study, settings), 1, may_cut=False).planner
+    planner = budget.headline(wanted_planner(study, settings), 1, may_cut=False).planner
     if isinstance(planner, Sampling | TreeSearch | OwnPolicy):  # A user's own may be slow, or keep a memory.
         least = planner if isinstance(planner, OwnPolicy) else planner.scaled(0)
         arena.play("a first decision", Run(least, study.schedule.context * study.frame_skip))
@@ -127,7 +127,7 @@ class _Control:
 
     def run(self) -> Outcome:
         study, settings, arena = self.study, self.settings, self.arena
-        given = _wanted(study, settings)
+        given = wanted_planner(study, settings)
         headline = self.budget.headline(given, self.steps, may_cut=settings.max_steps is None)
         played = arena.play("the model", headline)
         if headline.steps < self.steps:
@@ -138,7 +138,7 @@ class _Control:
             self._record(arena.play("its policy", Run(OwnPolicy(), headline.steps)), "policy")
         self._describe(headline, played)
         self._curves(headline, played)
-        if not _can_plan(study, settings) or self.budget.brancher is None:
+        if not can_plan(study, settings) or self.budget.brancher is None:
             self._withhold(
                 self.unbranched or "The model has no reward head, so its policy was played with no planning."
             )
