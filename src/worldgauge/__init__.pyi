@@ -24,6 +24,7 @@ from .errors import ModelError as ModelError
 from .errors import WorldgaugeError as WorldgaugeError
 from .evaluation.adapter import check_model as check_model
 from .evaluation.live import evaluate as evaluate
+from .evaluation.monitor import Monitor as Monitor
 from .evaluation.recalibration import recalibrate as recalibrate
 from .evaluation.saved.scoring import score as score
 from .models.protocol import Prediction as Prediction

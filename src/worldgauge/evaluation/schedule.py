@@ -60,12 +60,12 @@ def _plan(
     particles = particles or (PARTICLES if traits.stochastic else 1)
     batch = batch or int(np.clip(BATCH_BYTES // traits.row_bytes, 1, MOST_BATCH_ROWS))
     return Schedule(
-        horizon, context, steps.stride or _stride(episodes), particles, max(batch, particles)
+        horizon, context, steps.stride or default_stride(episodes), particles, max(batch, particles)
     ), traits
 
 
-def _stride(episodes: Episodes) -> int:
+def default_stride(episodes: Episodes, most: int = MOST_ROLLOUTS) -> int:
     """It depends on the data alone, so that two models are compared on the same rollouts."""
     elements = sum(part[0].size for part in fields_of(episodes[0].obs).values())
-    wanted = np.clip(ROLLOUT_ELEMENTS // elements, FEWEST_ROLLOUTS, MOST_ROLLOUTS)
+    wanted = np.clip(ROLLOUT_ELEMENTS // elements, FEWEST_ROLLOUTS, most)
     return int(-(-episodes.lengths.sum() // wanted))
