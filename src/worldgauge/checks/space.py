@@ -43,8 +43,8 @@ class Space:
     layout: Layout | None = None
 
     @classmethod
-    def of(cls, study: Study, gathered: Gathered) -> "Space":
-        head = head_of(study)
+    def of(cls, study: Study, gathered: Gathered, head: Head | None = None) -> "Space":
+        head = head or head_of(study)
         assert head is not None
         if head == "obs":
             return cls(head, study.scale.inverse, study.layout)

@@ -1,13 +1,12 @@
 """`worldgauge compare`"""
 
 import sys
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import worldgauge
-from worldgauge.cli import output
+from worldgauge.cli import output, studying
 
 
 def compare(
@@ -19,12 +18,8 @@ def compare(
         ),
     ],
     b: Annotated[str, typer.Argument(metavar="B", help="The same, for the later one.")],
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Save the page here. [default: a new folder in runs/]")
-    ] = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print comparison.json instead. Saves only with --out.")
-    ] = False,
+    out: studying.Out = None,
+    as_json: studying.Json = False,
     fail_on_regression: Annotated[
         bool,
         typer.Option(
@@ -35,12 +30,7 @@ def compare(
 ) -> None:
     """Show what changed from one run, or set of runs, to another."""
     comparison = worldgauge.compare(a, b, names=(a, b))
-    folder = comparison.save(out or output.new_folder("comparison")) if out or not as_json else None
-    if as_json:
-        print(comparison.to_json())
-    elif folder:
-        comparison.print()
-        print(f"Full comparison: {folder / 'comparison.html'}")
+    studying.finish(comparison, "comparison", out, as_json)
     if fail_on_regression and comparison.regressions:
         print(f"Regressed: {', '.join(comparison.regressions)}", file=sys.stderr)
         raise typer.Exit(output.FAILED)

@@ -1,16 +1,18 @@
 """What the result of every study can do: print, show itself in a notebook, and save a page."""
 
 import json
+import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from rich.console import Console
 from rich.text import Text
 
-from worldgauge.errors import WorldgaugeError
+from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.files import atomic_write
 from worldgauge.report.storage import _plain
 from worldgauge.report.terminal import WIDTH, Screen
@@ -18,7 +20,7 @@ from worldgauge.report.wording import value_and_interval
 from worldgauge.stats.estimate import Estimate
 
 STYLES = {
-    **dict.fromkeys(("worse", "gained", "refuted", "moved", "failed"), "bold red"),
+    **dict.fromkeys(("worse", "gained", "refuted", "moved", "failed", "stable"), "bold red"),
     **dict.fromkeys(("better", "lost", "supported", "held"), "green"),
     **dict.fromkeys(("undecided", "unsettled", "inconclusive"), "yellow"),
 }
@@ -53,18 +55,50 @@ def as_json(version: int, content: Mapping[str, Any]) -> str:
     return json.dumps({"format": version, **_plain(dict(content))}, allow_nan=False)
 
 
+@contextmanager
+def stored_json(file: Path, version: int, what: str) -> Iterator[dict[str, Any]]:
+    """What `as_json` wrote. A fault that shows while the block reads it becomes an error that names the file."""
+    try:
+        stored = json.loads(file.read_bytes())
+        if stored["format"] > version:
+            raise DataError(
+                f"{file} has format {stored['format']}, and this worldgauge reads up to {version}. Upgrade it."
+            )
+        yield stored
+    except OSError as error:
+        raise DataError(
+            f"{file} cannot be read: {error.strerror}. Give the folder of a saved {what}."
+        ) from None
+    except DataError:
+        raise
+    except (ValueError, KeyError, TypeError, IndexError, AttributeError, RecursionError) as error:
+        raise DataError(
+            f"{file} is damaged, or is no {what} ({type(error).__name__}: {error}). Copy it again."
+        ) from None
+
+
 def write(file: Path, text: str, overwrite: bool = True) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(file, overwrite) as opened:
         opened.write(text.encode(errors="backslashreplace"))
 
 
-def save_new(folder: str | Path, files: Mapping[str, str]) -> Path:
+def require_new(folder: str | os.PathLike[str], names: Iterable[str]) -> Path:
+    """Refuse a folder that cannot take these files. Call it before the work is done."""
     folder = Path(folder).expanduser()
-    if taken := [name for name in files if (folder / name).exists()]:
+    if taken := [name for name in names if (folder / name).exists()]:
         raise WorldgaugeError(
             f"{folder} already holds {taken[0]}. Choose another folder, or remove that one."
         )
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        fault = "is read-only" if nearest.is_dir() else "is a file"
+        raise WorldgaugeError(f"Nothing can be saved in {folder}: {nearest} {fault}. Choose another folder.")
+    return folder
+
+
+def save_new(folder: str | os.PathLike[str], files: Mapping[str, str]) -> Path:
+    folder = require_new(folder, files)
     for name, text in files.items():
         write(folder / name, text, overwrite=False)
     return folder

@@ -65,6 +65,12 @@ def png(frame: np.ndarray) -> str:
     return base64.b64encode(buffer.getvalue()).decode()
 
 
+def frame(step: int, truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+    """One column of a film strip, from two thumbnails."""
+    difference = np.maximum(truth, predicted) - np.minimum(truth, predicted)
+    return {"step": step, "truth": png(truth), "prediction": png(predicted), "difference": png(difference)}
+
+
 class Gallery(Tallier):
     def __init__(self, study: Study, rollouts: Rollouts, into: Gathered) -> None:
         super().__init__(study, rollouts, into)
@@ -147,12 +153,7 @@ def exhibit(study: Study, gathered: Gathered) -> list[dict[str, Any]]:
                 )
             ),
             "frames": [
-                {
-                    "step": int(step) * skip,
-                    "truth": png(truth),
-                    "prediction": png(predicted),
-                    "difference": png(np.maximum(truth, predicted) - np.minimum(truth, predicted)),
-                }
+                frame(int(step) * skip, truth, predicted)
                 for step, (truth, predicted) in candidate.frames.items()
                 if step >= first
             ],

@@ -1,6 +1,5 @@
 """An experiment's record: the plan as it stood at the start, and every run since."""
 
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,7 +17,7 @@ from worldgauge.studies.curves import Curve
 from worldgauge.studies.experiments import views
 from worldgauge.studies.experiments.outcome import Reading, read_claim, read_control
 from worldgauge.studies.experiments.plan import ARMS, MOST_SEEDS, Experiment, edits
-from worldgauge.studies.showing import Shown, as_json
+from worldgauge.studies.showing import Shown, as_json, stored_json
 
 FORMAT = 1
 JSON, PAGE = "experiment.json", "experiment.html"
@@ -166,12 +165,7 @@ def _by(reading: Reading) -> str:
 def load_experiment(path: str | os.PathLike[str]) -> ExperimentResult:
     """Open an experiment's record, given its folder. `edits` says how its file has changed since it started."""
     file = Path(path) / JSON if Path(path).is_dir() else Path(path)
-    try:
-        stored = json.loads(file.read_bytes())
-        if stored["format"] > FORMAT:
-            raise DataError(
-                f"{file} has format {stored['format']}, and this worldgauge reads up to {FORMAT}. Upgrade it."
-            )
+    with stored_json(file, FORMAT, "experiment") as stored:
         plan = Experiment(**stored["plan"])
         if plan.fingerprint != stored["fingerprint"]:
             raise DataError(
@@ -182,14 +176,6 @@ def load_experiment(path: str | os.PathLike[str]) -> ExperimentResult:
         changed = _edits_of(file.parent / source, plan) if source else []
         result = ExperimentResult(plan, stored["started"], source, stored["inputs"], runs, changed)
         _ = result.readings
-    except OSError as error:
-        raise DataError(f"{file} cannot be read: {error.strerror}. Give an experiment's folder.") from None
-    except DataError:
-        raise
-    except (ValueError, KeyError, TypeError, IndexError, RecursionError) as error:
-        raise DataError(
-            f"{file} is damaged, or is no experiment's record ({type(error).__name__}: {error}). Copy it again."
-        ) from None
     return result
 
 

@@ -1,0 +1,34 @@
+"""The options and the ending that the studies' commands share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from worldgauge.cli import output
+
+
+def option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, show_default=False)
+
+
+Out = Annotated[Path | None, option("DIR", "Save the page here. [default: a new folder in runs/]")]
+Json = Annotated[bool, typer.Option("--json", help="Print the JSON instead. Saves only with --out.")]
+Policy = Annotated[
+    str | None,
+    option("FILE:NAME", "A function or an agent that plays the episodes. [default: random actions]"),
+]
+Context = Annotated[int | None, option("N", "The observations seen before the first rollout. [default: 1]")]
+Particles = Annotated[int | None, option("N", "Rollouts from each start. [default: 20 if stochastic]")]
+Batch = Annotated[int | None, option("N", "The most rows in one call of the model.")]
+
+
+def finish(result: Any, page: str, out: Path | None, as_json: bool, saved: bool = False) -> None:
+    """Save and show a result whose page is PAGE.html. `saved` says that it has saved itself in `out`."""
+    if (out and not saved) or not (out or as_json):
+        out = result.save(out or output.new_folder(page))
+    if as_json:
+        print(result.to_json())
+    elif out:
+        result.print()
+        print(f"Full page: {out / page}.html")
