@@ -32,6 +32,7 @@ from .models.protocol import WorldModel as WorldModel
 from .models.step import from_step as from_step
 from .report.report import Report as Report
 from .report.storage import load_report as load_report
+from .running.cluster import RayWorkers as RayWorkers
 from .stats.estimate import Estimate as Estimate
 from .studies.comparing.comparison import compare as compare
 from .studies.correlating.correlation import correlate as correlate

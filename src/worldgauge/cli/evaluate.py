@@ -8,6 +8,7 @@ import typer
 import worldgauge
 from worldgauge.cli import data_options as reading
 from worldgauge.cli import output, targets
+from worldgauge.errors import WorldgaugeError
 
 
 def _option(text: str, metavar: str = "N") -> Any:
@@ -57,6 +58,10 @@ def evaluate(
     ] = 1.0,
     data_range: Annotated[float | None, _option("The span of float frames, for PSNR and SSIM.", "X")] = None,
     workers: Annotated[int, typer.Option(help="The processes that share the work.")] = 1,
+    ray: Annotated[
+        str | None, _option("Put the workers on this running Ray cluster: auto, or HOST:PORT.", "ADDRESS")
+    ] = None,
+    gpus: Annotated[float, typer.Option(help="With --ray, the GPUs for each worker.")] = 0,
     name: Annotated[str | None, _option("What the report calls the model.", "TEXT")] = None,
     seed: targets.Seed = 0,
     format: reading.Format = None,
@@ -71,6 +76,8 @@ def evaluate(
 ) -> None:
     """Put a model through the checks and write a report."""
     gates = output.gate_codes(fail_on)
+    if gpus and not ray:
+        raise WorldgaugeError("--gpus is for workers on a Ray cluster. Give --ray too, or leave it out.")
     columns: dict[str, Any] = {
         "obs": obs,
         "action": action,
@@ -102,7 +109,7 @@ def evaluate(
             free_bits=free_bits,
             data_range=data_range,
             seed=seed,
-            workers=workers,
+            workers=workers if ray is None else worldgauge.RayWorkers(workers, gpus=gpus, address=ray),
             name=name,
             out=out,
         )

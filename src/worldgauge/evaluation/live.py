@@ -2,15 +2,18 @@
 
 import os
 import time
+import warnings
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from pathlib import Path
 from typing import Any
 
 from worldgauge.checks import suite
-from worldgauge.checks.study import World
+from worldgauge.checks.check import Check
+from worldgauge.checks.study import Study, World
 from worldgauge.data.episodes import Episodes
-from worldgauge.evaluation.arguments import MOST_PARTICLES, as_episodes, checked_options, whole_number
+from worldgauge.errors import ModelError
+from worldgauge.evaluation.arguments import MOST_PARTICLES, as_episodes, checked_options, number, whole_number
 from worldgauge.evaluation.assembly import assemble, describe, settings_of
 from worldgauge.evaluation.inputs import ModelSteps, select_episodes
 from worldgauge.evaluation.recalibration import add_calibration_before
@@ -19,10 +22,13 @@ from worldgauge.models.recalibrated import Recalibrated
 from worldgauge.report.progress import progress_bars
 from worldgauge.report.report import Report
 from worldgauge.rollout.runner import Runner
+from worldgauge.running.cluster import RayWorkers, cluster_workers
 from worldgauge.running.identity import identify
 from worldgauge.running.jobs import run_checks
-from worldgauge.running.journal import open_journal
-from worldgauge.running.workers import open_pool
+from worldgauge.running.journal import FolderJournal, open_journal
+from worldgauge.running.memory import halved, is_out_of_memory, with_batch
+from worldgauge.running.processes import local_workers
+from worldgauge.running.workers import Worker, open_pool
 
 MOST_WORKERS = 1024
 
@@ -50,7 +56,7 @@ def evaluate(
     data_range: float | None = None,
     batch: int | None = None,
     seed: int = 0,
-    workers: int = 1,
+    workers: int | RayWorkers = 1,
     name: str | None = None,
     out: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
@@ -76,9 +82,10 @@ def evaluate(
         discount: for returns and values. By default the model's `discount`.
         beta, free_bits: the KL's weight, and its floor in nats, in the training objectives that are reported.
         data_range: the span of float frames, for PSNR and SSIM.
-        batch: the most rows in one call of the model. By default it follows from the size of a row.
+        batch: the most rows in one call of the model. By default it follows from the size of a row. It is
+            halved where memory runs out.
         seed: decides the episodes, the model's draws and everything else that is random.
-        workers: the processes that share the work. The numbers are the same with any count.
+        workers: how many processes share the work, or `RayWorkers`. The numbers are the same with any.
         name: what the report calls the model.
         out: a folder to save the report in. It must not hold another run. If this one is interrupted, the same
             call carries on from where it was.
@@ -92,13 +99,13 @@ def evaluate(
     skip = steps.skip
     particles = None if particles is None else whole_number("particles", particles, most=MOST_PARTICLES)
     batch = None if batch is None else whole_number("batch", batch)
-    workers = whole_number("workers", workers, most=MOST_WORKERS)
     seen = [] if train is None else [as_episodes("train", train)]
     seen += [model.fitted_on] if isinstance(model, Recalibrated) else []
     env_name = None if env is None else _env_name(env)
 
     with ExitStack() as stack:
         journal = None if out is None else stack.enter_context(open_journal(Path(out)))
+        hired = stack.enter_context(_hire(workers))
         advance = stack.enter_context(progress_bars(progress))
         stack.enter_context(runner.running())
         selection = select_episodes(
@@ -123,21 +130,71 @@ def evaluate(
             "rollouts": study.rollout_count,
             "leaked": selection.leaked,
         }
-        if journal:
-            journal.begin(identify(study, settings, described["hash"]))
-        with open_pool(study, workers) as pool:
-            results = run_checks(study, chosen, pool, journal)
+        study, results = _run(study, chosen, hired, journal, settings, described["hash"])
+        settings |= settings_of(study)
         if isinstance(model, Recalibrated) and "calibration" in results.outcomes:
             add_calibration_before(results.outcomes["calibration"], study, model)
         timing = {
             "seconds": time.perf_counter() - started,
             "model_seconds": runner.seconds,
-            "workers": workers,
+            "workers": max(1, len(hired)),
         }
         report = assemble(_name(model) if name is None else str(name), results, settings, described, timing)
         if journal:
             journal.finish(report)
     return report
+
+
+def _hire(workers: int | RayWorkers) -> AbstractContextManager[list[Worker]]:
+    if not isinstance(workers, RayWorkers):
+        return nullcontext(local_workers(whole_number("workers", workers, most=MOST_WORKERS)))
+    whole_number("The count of Ray workers", workers.count, most=MOST_WORKERS)
+    whole_number("cpus", workers.cpus)
+    if number("gpus", workers.gpus, zero=True) > 1 and workers.gpus % 1:
+        whole_number("gpus", workers.gpus)
+    return cluster_workers(workers)
+
+
+def _run(
+    study: Study,
+    checks: Sequence[Check],
+    workers: Sequence[Worker],
+    journal: FolderJournal | None,
+    settings: dict[str, Any],
+    data_hash: str,
+) -> tuple[Study, suite.Results]:
+    """Run the checks, from the start again in smaller batches where memory runs out. Stored work is never given up."""
+    asked = study.schedule.batch
+    study = with_batch(study, (journal and journal.earlier_batch()) or asked)
+    while True:
+        try:
+            if journal:
+                journal.begin(identify(study, settings, data_hash))
+            with open_pool(study, workers) as pool:
+                results = run_checks(study, checks, pool, journal)
+            break
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
+            stored = journal is not None and journal.holds_work()
+            if stored or not (smaller := halved(study)):
+                remedy = (
+                    "The finished work is kept: free some and call again, or give a lower batch= and another folder."
+                    if stored
+                    else "Free some, or lower particles= or workers=."
+                )
+                raise ModelError(
+                    f"Memory ran out in batches of {study.schedule.batch:,} rows. {remedy}\n{error}"
+                ) from error
+            study = smaller
+    if (fitted := study.schedule.batch) < asked:
+        warnings.warn(
+            f"Memory ran out in batches of {asked:,} rows, so the run used {fitted:,}. Give batch={fitted} to get "
+            "the same numbers again.",
+            RuntimeWarning,
+            3,
+        )
+    return study, results
 
 
 def _env_name(env: Any) -> str:

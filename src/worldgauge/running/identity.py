@@ -27,6 +27,8 @@ class Identity:
     """By what a message calls it: settings as they are, and hashes of the rest."""
     behaviour: dict[str, np.ndarray]
     """What the model said in a short trial on steps from all over the data."""
+    batch: int
+    """The rows that fitted in memory, which may be fewer than the settings ask for."""
 
     def difference(self, earlier: "Identity") -> str | None:
         for name, value in self.facts.items():
@@ -55,7 +57,9 @@ def identify(study: Study, settings: dict[str, Any], data_hash: str) -> Identity
     trial = run_trial(
         runner, block, np.arange(count), schedule.context, schedule.horizon, 0, schedule.horizon
     )
-    return Identity(facts, {place: _row_sketch(array) for place, array in trial.arrays().items()})
+    return Identity(
+        facts, {place: _row_sketch(array) for place, array in trial.arrays().items()}, schedule.batch
+    )
 
 
 def _row_sketch(array: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from worldgauge.checks.study import Study
 from worldgauge.checks.suite import Results
 from worldgauge.errors import ModelError, WorldgaugeError
 from worldgauge.running.journal import Journal
+from worldgauge.running.memory import halved, is_out_of_memory
 from worldgauge.running.workers import Pool
 from worldgauge.stats.sums import Sums
 
@@ -84,8 +85,26 @@ def _shared_pass(study: Study, talliers: list[type[Tallier]], pool: Pool, journa
 def _conclude(check: Check, gathered: Gathered, spare_others: bool, study: Study) -> Outcome | str:
     """The check's outcome, or why it failed. A mistake in the settings is raised, to be mended."""
     try:
-        return check.conclude(study, gathered)
+        return _within_memory(check, gathered, study)
     except Exception as error:
         if not spare_others or (isinstance(error, WorldgaugeError) and not isinstance(error, ModelError)):
             raise
         return str(error) if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
+
+
+def _within_memory(check: Check, gathered: Gathered, study: Study) -> Outcome:
+    """A check that needs smaller batches than the shared pass did starts over alone, and says so."""
+    shared = study.schedule.batch
+    while True:
+        try:
+            outcome = check.conclude(study, gathered)
+            break
+        except Exception as error:
+            if not is_out_of_memory(error) or not (smaller := halved(study)):
+                raise
+            study = smaller
+    if study.schedule.batch < shared:
+        outcome.notes.append(
+            f"Memory ran out in batches of {shared:,} rows, so this check's own calls had {study.schedule.batch:,}."
+        )
+    return outcome

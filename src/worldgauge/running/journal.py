@@ -47,6 +47,11 @@ class FolderJournal(Journal):
         with self._writing():
             packing.write(self._work / f"{name}.npz", content)
 
+    def earlier_batch(self) -> int | None:
+        """What the work that is here was done with."""
+        earlier = self.recall(_IDENTITY) if self.holds_work() else None
+        return earlier and earlier["batch"]
+
     def begin(self, identity: Identity) -> None:
         """Carry on from the work that is here, if it is this run's."""
         if not self.holds_work():

@@ -1,14 +1,13 @@
-"""Where jobs run: in this process, or on workers that each hold a copy of the study."""
+"""Handing out jobs: in this process, or to workers that each hold a copy of the study."""
 
-import os
+import itertools
 import queue
 import threading
-import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from worldgauge.checks.study import Study, no_progress
@@ -37,54 +36,95 @@ class WorkerDied(Exception):
 
 
 class Worker(Protocol):
+    def is_ready(self) -> bool:
+        """Whether it can take a job now. It waits a moment before it says no."""
+        ...
+
     def run(self, study: bytes, job: bytes) -> tuple[Any, float]:
-        """Give what `run_packed` gives, or raise WorkerDied. The study is the same in every call."""
+        """Give what `run_packed` gives, or raise WorkerDied."""
         ...
 
     def stop(self) -> None: ...
 
 
+@dataclass(order=True)
+class _Task:
+    number: int
+    job: bytes = field(default=b"", compare=False)
+    result: Future[tuple[Any, float]] = field(default_factory=Future, compare=False)
+    deaths: int = field(default=0, compare=False)
+
+
 class WorkerPool(Pool):
-    def __init__(self, study: Study, workers: list[Worker], threads: ThreadPoolExecutor) -> None:
+    """Each worker takes the earliest waiting job when it is ready, so one that never is holds nothing up."""
+
+    def __init__(self, study: Study, workers: Sequence[Worker]) -> None:
         super().__init__(study)
         self._packed = _packed(replace(study, progress=no_progress))
-        self._threads, self._ahead = threads, 2 * len(workers)
-        self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
-        self.stopping = False
-        for worker in workers:
-            self._idle.put(worker)
+        self._waiting: queue.PriorityQueue[_Task] = queue.PriorityQueue()
+        self._numbers, self._stopping = itertools.count(), False
+        self._serving = [
+            (each, threading.Thread(target=self._serve, args=(each,), daemon=True)) for each in workers
+        ]
+        for _, thread in self._serving:
+            thread.start()
 
     def results(self, jobs: Iterable[Job]) -> Iterator[Any]:
-        waiting: deque[Future[tuple[Any, float]]] = deque()
+        pending: deque[_Task] = deque()
         for job in jobs:
-            waiting.append(self._threads.submit(self._run, _packed(job)))
-            if len(waiting) >= self._ahead:  # results wait in memory for their turn, so few may be ahead
-                yield self._taken(waiting.popleft())
-        while waiting:
-            yield self._taken(waiting.popleft())
+            pending.append(_Task(next(self._numbers), _packed(job)))
+            self._waiting.put(pending[-1])
+            if len(pending) >= 4 * len(self._serving):  # results wait in memory for their turn
+                yield self._taken(pending.popleft())
+        while pending:
+            yield self._taken(pending.popleft())
 
-    def _taken(self, future: Future[tuple[Any, float]]) -> Any:
-        result, model_seconds = future.result()
+    def close(self) -> None:
+        self._stopping = True
+        for _ in self._serving:
+            self._waiting.put(_Task(-1))
+        for worker, thread in self._serving:
+            while thread.is_alive():  # it may start one more process before it sees the flag
+                worker.stop()
+                thread.join(0.1)
+            worker.stop()
+
+    def _taken(self, task: _Task) -> Any:
+        result, model_seconds = task.result.result()
         if self.study.runner:
             self.study.runner.seconds += model_seconds
         return result
 
-    def _run(self, job: bytes) -> tuple[Any, float]:
-        worker = self._idle.get()
-        try:
-            for _ in range(TRIES):
-                if self.stopping:
-                    break
-                try:
-                    return worker.run(self._packed, job)
-                except WorkerDied:
+    def _serve(self, worker: Worker) -> None:
+        while not self._stopping:
+            try:
+                if not worker.is_ready():
                     continue
-        finally:
-            self._idle.put(worker)
-        raise ModelError(
-            f"A worker died {TRIES} times on the same piece of work. The model may crash the interpreter or run out "
-            "of memory: lower batch= or workers=, or run with workers=1 to see the fault."
-        )
+                task = self._waiting.get(timeout=1)
+            except queue.Empty:
+                continue
+            except Exception as error:
+                self._waiting.get().result.set_exception(error)
+                continue
+            if not self._stopping:
+                self._run(worker, task)
+
+    def _run(self, worker: Worker, task: _Task) -> None:
+        try:
+            task.result.set_result(worker.run(self._packed, task.job))
+        except WorkerDied as death:
+            task.deaths += 1
+            if task.deaths < TRIES:
+                self._waiting.put(task)
+                return
+            task.result.set_exception(
+                ModelError(
+                    f"A worker died {TRIES} times on the same piece of work. The model may crash the interpreter or "
+                    f"run out of memory: lower batch= or workers=, or run with workers=1 to see the fault. {death}".strip()
+                )
+            )
+        except BaseException as error:  # a model may also call exit()
+            task.result.set_exception(error)
 
 
 def _packed(value: Any) -> bytes:
@@ -107,73 +147,27 @@ def run_packed(study: bytes | None, job: bytes) -> tuple[Any, float]:
     import pickle  # of what our own parent process has just sent, never of a file
 
     global _study
-    _study = pickle.loads(study) if study else _study
+    try:
+        _study = pickle.loads(study) if study else _study
+    except Exception as error:
+        raise ModelError(
+            f"A worker cannot rebuild the model, the environment or a policy: {type(error).__name__}: {error}. It "
+            "needs the same packages, files and devices as this process."
+        ) from None
     assert _study is not None and _study.runner is not None  # noqa: PT018
     _study.runner.seconds = 0
     with _study.runner.running():
         return pickle.loads(job)(_study), _study.runner.seconds
 
 
-class ProcessWorker:
-    """A process with a pool of its own, since one death breaks a whole pool."""
-
-    def __init__(self, threads: int) -> None:
-        self._limits = dict.fromkeys(THREAD_VARIABLES, str(threads))
-        self._executor: Any = None
-
-    def run(self, study: bytes, job: bytes) -> tuple[Any, float]:
-        from loky import ProcessPoolExecutor
-        from loky.process_executor import TerminatedWorkerError
-
-        fresh = self._executor is None
-        if fresh:
-            self._executor = ProcessPoolExecutor(
-                1, initializer=_follow, initargs=(os.getpid(),), env=self._limits
-            )
-        try:
-            return self._executor.submit(run_packed, study if fresh else None, job).result()
-        except TerminatedWorkerError:
-            self.stop()
-            raise WorkerDied from None
-
-    def stop(self) -> None:
-        executor, self._executor = self._executor, None
-        if executor:
-            executor.shutdown(kill_workers=True)
-
-
-def _follow(parent: int) -> None:
-    """Exit with the parent, even where that is killed outright."""
-    # The pool would otherwise restart a worker whose memory has grown, and the study would be lost.
-    from loky import process_executor
-
-    process_executor._USE_PSUTIL = False
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 @contextmanager
-def open_pool(study: Study, count: int) -> Iterator[Pool]:
-    if count == 1:
+def open_pool(study: Study, workers: Sequence[Worker]) -> Iterator[Pool]:
+    """With no workers, the jobs run in this process."""
+    if not workers:
         yield Pool(study)
         return
-    from loky import cpu_count
-
-    share = max(1, cpu_count() // count)
-    limit = os.environ.get("OMP_NUM_THREADS", "")
-    workers: list[Worker] = [
-        ProcessWorker(min(share, int(limit)) if limit.isdecimal() else share) for _ in range(count)
-    ]
-    with ThreadPoolExecutor(count) as threads:
-        pool = WorkerPool(study, workers, threads)
-        try:
-            yield pool
-        finally:
-            pool.stopping = True
-            for worker in workers:
-                worker.stop()
+    pool = WorkerPool(study, workers)
+    try:
+        yield pool
+    finally:
+        pool.close()

@@ -1,0 +1,37 @@
+"""Smaller batches where the model runs out of memory.
+
+A call is never split and tried again: the model may have used up its state and its draws by then. The work is done
+over instead, so the numbers are those of asking for the smaller batch.
+"""
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from worldgauge.checks.study import Study
+from worldgauge.rollout.engine import roll_out
+
+# By the text, which is all that crosses from a worker: Python's, PyTorch's on each device, cuBLAS's and JAX's.
+_OUT_OF_MEMORY = re.compile(
+    r"MemoryError|(CUDA|HIP|MPS backend)( error:)? out of memory|can't allocate memory|_ALLOC_FAILED|RESOURCE_EXHAUSTED"
+)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(f"{type(error).__name__}: {error}"))
+
+
+def with_batch(study: Study, batch: int) -> Study:
+    if batch == study.schedule.batch:
+        return study
+    assert study.runner is not None
+    schedule = replace(study.schedule, batch=batch)
+    return replace(study, schedule=schedule, source=partial(roll_out, study.runner, schedule))
+
+
+def halved(study: Study) -> Study | None:
+    """None where a batch is down to the particles of one rollout, or there is no model to call."""
+    schedule = study.schedule
+    if study.runner is None or schedule.batch <= schedule.particles:
+        return None
+    return with_batch(study, max(schedule.batch // 2, schedule.particles))
