@@ -99,6 +99,8 @@ class _Steps:
     change: np.ndarray
     actions: dict[int, np.ndarray]
     unit: np.ndarray
+    half: int
+    """The rows of the even units come first, and are this many."""
 
     @staticmethod
     def of(episodes: Sequence[Episode], angles: list[int]) -> "_Steps | None":
@@ -119,6 +121,8 @@ class _Steps:
         unit = np.unique(unit, return_inverse=True)[1]
         if unit.max(initial=0) + 1 < _MIN_UNITS or len(rows) < 6 * (obs.shape[1] + 3 * action.shape[1]):
             return None
+        order = np.argsort(unit % 2, kind="stable")
+        rows, unit = rows[order], unit[order]
         before, after = obs[rows + episode[rows]], obs[rows + episode[rows] + 1]
         change = after - before
         change[:, angles] = (change[:, angles] + np.pi) % (2 * np.pi) - np.pi
@@ -128,16 +132,19 @@ class _Steps:
         change = _standardised(np.clip(change, *np.quantile(change, [0.02, 0.98], axis=0)))
         if not change.size or not all(part.size for part in actions.values()):
             return None
-        return _Steps(_with_waves(before), _with_waves(after), change, actions, unit)
+        return _Steps(
+            _with_waves(before), _with_waves(after), change, actions, unit, int((unit % 2 == 0).sum())
+        )
 
     def errors(self, inputs: list[np.ndarray], target: np.ndarray) -> np.ndarray:
         """Squared errors of a linear fit, each from the half of the units that does not hold its row."""
         design = np.hstack([np.ones((len(target), 1)), *inputs])
+        first, second = slice(self.half), slice(self.half, None)
         errors = np.empty_like(target)
-        for held in (self.unit % 2 == 0, self.unit % 2 == 1):
-            fitted = design[~held]
+        for held, rest in ((first, second), (second, first)):
+            fitted = design[rest]
             gram = fitted.T @ fitted + 1e-6 * len(fitted) * np.eye(design.shape[1])
-            errors[held] = target[held] - design[held] @ np.linalg.solve(gram, fitted.T @ target[~held])
+            errors[held] = target[held] - design[held] @ np.linalg.solve(gram, fitted.T @ target[rest])
         return np.minimum(errors**2, 9)  # the targets have variance 1, and no outlier should decide
 
     def surely_positive(self, values: np.ndarray) -> bool:
@@ -178,7 +185,8 @@ def _with_waves(rows: np.ndarray) -> np.ndarray:
     count = min(_MAX_WAVES, len(rows) // 40)
     directions = rng.normal(size=(rows.shape[1], count)) / np.sqrt(max(1, rows.shape[1]))
     # Small, so that the ridge holds them back and they cannot blow up on held-out rows.
-    return np.hstack([rows, 0.02 * np.cos(rows @ directions + rng.uniform(0, 2 * np.pi, count))])
+    phases = rows @ directions + rng.uniform(0, 2 * np.pi, count)
+    return np.hstack([rows, 0.02 * np.cos(phases, dtype=np.float32)])
 
 
 def _standardised(rows: np.ndarray) -> np.ndarray:
