@@ -70,6 +70,7 @@ def test_recalibration_cures_overconfidence_and_the_report_shows_before_and_afte
     for step in (1, 8):
         assert report.measure("obs/coverage90", step).value == pytest.approx(0.9, abs=0.04)
         assert report.measure("obs/coverage90", step, "before_recalibration").value < 0.5
+    assert "Reliability before recalibration" in report.to_html()
 
 
 def test_recalibration_allows_for_the_spread_between_particles():

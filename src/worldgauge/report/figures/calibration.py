@@ -28,6 +28,13 @@ def charts(report: Report) -> Iterator[Chart]:
             "dimensions, whose faults can cancel; verdicts judge each alone.",
             _reliability(exhibit, shown),
         )
+        if before := report.exhibits.get("calibration/before"):
+            yield Chart(
+                "calibration/reliability_before",
+                "Reliability before recalibration",
+                "The original model, on the same rollouts.",
+                _reliability(before, shown),
+            )
         yield Chart(
             "calibration/pit",
             "Where the truth falls in the forecast (PIT)",
