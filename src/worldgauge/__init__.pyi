@@ -39,5 +39,7 @@ from .studies.correlating.correlation import correlate as correlate
 from .studies.experiments.plan import Experiment as Experiment
 from .studies.experiments.record import load_experiment as load_experiment
 from .studies.experiments.running import run_experiment as run_experiment
+from .studies.failures.finding import find_failures as find_failures
+from .studies.failures.result import load_failures as load_failures
 
 __version__: str

@@ -4,7 +4,7 @@ import pytest
 
 import worldgauge as wg
 from tests.report.browser import chromium, visit
-from tests.studies import test_compare, test_correlate, test_experiment
+from tests.studies import test_compare, test_correlate, test_experiment, test_failures
 
 TEXT = "<script>alert(1)</script> $x^$"
 
@@ -22,13 +22,17 @@ def correlations():
     return wg.correlate(measures.rename(columns={"loss": TEXT}), returns)
 
 
+def failures():
+    return test_failures.found(TEXT)
+
+
 @pytest.fixture(scope="module")
 def browser():
     with chromium() as opened:
         yield opened
 
 
-@pytest.mark.parametrize("study", [comparison, experiment, correlations])
+@pytest.mark.parametrize("study", [comparison, experiment, correlations, failures])
 def test_a_page_keeps_text_as_text_and_fits_a_phone(browser, tmp_path, study):
     result, file = study(), tmp_path / "page.html"
     file.write_text(result.to_html(), encoding="utf-8")

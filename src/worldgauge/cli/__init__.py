@@ -12,6 +12,7 @@ from worldgauge.cli.correlate import correlate
 from worldgauge.cli.demo import demo
 from worldgauge.cli.evaluate import evaluate
 from worldgauge.cli.experiment import experiment
+from worldgauge.cli.failures import failures
 from worldgauge.cli.inspect import inspect
 from worldgauge.cli.output import BAD_INPUT, print_error
 from worldgauge.cli.score import score
@@ -21,7 +22,7 @@ from worldgauge.errors import WorldgaugeError
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (demo, evaluate, score, compare, experiment, correlate, check_model, inspect, train):
+for command in (demo, evaluate, score, failures, compare, experiment, correlate, check_model, inspect, train):
     app.command()(command)
 
 

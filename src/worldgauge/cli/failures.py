@@ -1,0 +1,94 @@
+"""`worldgauge failures`"""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import worldgauge
+from worldgauge.cli import data_options as reading
+from worldgauge.cli import output, studying, targets
+from worldgauge.cli.studying import option
+
+
+def failures(
+    model: targets.Model,
+    env: targets.Env = None,
+    data: targets.Data = None,
+    out: studying.Out = None,
+    as_json: studying.Json = False,
+    fail_on_failure: Annotated[
+        bool,
+        typer.Option(
+            "--fail-on-failure", help="Exit with 1 on a stable failure, and with 3 on an undecided one."
+        ),
+    ] = False,
+    head: Annotated[
+        str | None, option("NAME", "obs, latent or reward. [default: the first that it has]")
+    ] = None,
+    dimension: Annotated[str | None, option("NAME", "Search this dimension's error alone.")] = None,
+    step: Annotated[int | None, option("N", "How far ahead the error is taken. [default: 1]")] = None,
+    features: Annotated[
+        str | None, option("FILE:NAME", "A dict of functions of (obs, action) to describe starts by.")
+    ] = None,
+    episodes: Annotated[
+        int | None, option("N", "How many to play, or to use of the data. [default: 60, or all]")
+    ] = None,
+    policy: studying.Policy = None,
+    shifts: Annotated[str | None, option("FILE:NAME", "A list of wg.shifts to search under too.")] = None,
+    train: Annotated[Path | None, option("PATH", "The training episodes, which are left out.")] = None,
+    horizon: Annotated[int | None, option("N", "The steps in an example's rollout. [default: 25]")] = None,
+    context: studying.Context = None,
+    stride: Annotated[
+        int | None, option("N", "The steps between starts. [default: 1, more on large data]")
+    ] = None,
+    particles: studying.Particles = None,
+    batch: studying.Batch = None,
+    name: Annotated[str | None, option("TEXT", "What the page calls the model.")] = None,
+    seed: targets.Seed = 0,
+    format: reading.Format = None,
+    obs: reading.Obs = None,
+    action: reading.Action = None,
+    reward: reading.Reward = None,
+    episode: reading.EpisodeColumn = None,
+    first: reading.First = None,
+    terminated: reading.Terminated = None,
+    angles: reading.Angles = None,
+    open_loop: reading.OpenLoop = False,
+) -> None:
+    """Find the regions in which a model fails, and confirm them on other episodes."""
+    columns: dict[str, Any] = {"obs": obs, "action": action, "reward": reward, "episode": episode}
+    columns |= {
+        "first": first,
+        "format": format,
+        "terminated": terminated,
+        "angles": angles,
+        "open_loop": open_loop,
+    }
+    with output.quiet_stdout():
+        loaded, world = targets.load_model_and_env(model, env, data is not None)
+        result = worldgauge.find_failures(
+            loaded,
+            env=world,
+            data=data and reading.load_data(data, **columns),
+            train=train and reading.load_data(train, **columns),
+            head=head,  # type: ignore[arg-type]
+            dimension=dimension,
+            step=step,
+            features=targets.load_object(features) if features else None,
+            episodes=episodes,
+            policy=policy and targets.load_policy(policy),
+            shifts=shifts and targets.load_object(shifts),
+            horizon=horizon,
+            context=context,
+            stride=stride,
+            particles=particles,
+            batch=batch,
+            seed=seed,
+            name=name,
+            out=out,
+        )
+    studying.finish(result, "failures", out, as_json, saved=True)
+    standings = {each.standing for each in result.regions}
+    if fail_on_failure and standings & {"stable", "undecided"}:
+        raise typer.Exit(output.FAILED if "stable" in standings else output.UNDECIDED)

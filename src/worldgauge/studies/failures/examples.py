@@ -1,0 +1,126 @@
+"""Starts that show a failure, kept with their episodes so that any model can be run from them again."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from worldgauge.checks.filtering import shortened
+from worldgauge.checks.gathering import Step, Tallier, gather
+from worldgauge.checks.horizon import examples as gallery
+from worldgauge.checks.space import Head
+from worldgauge.checks.study import Options, Study
+from worldgauge.data.episodes import Episode, Episodes
+from worldgauge.envs.spaces import map_obs
+from worldgauge.errors import WorldgaugeError
+from worldgauge.evaluation.arguments import MOST_PARTICLES, whole_number
+from worldgauge.evaluation.inputs import ModelSteps, Selection
+from worldgauge.evaluation.schedule import live_study
+from worldgauge.rollout.runner import Runner
+from worldgauge.studies.failures.regions import SHIFTED
+from worldgauge.studies.failures.starts import Gauge, Starts, read, require_head
+
+RANKS = {"median": 0.5, "severe": 0.9, "worst": 1.0}
+"""Quantiles of the error in a region."""
+SHOWN_DIMENSIONS = 4
+
+
+class Replay(NamedTuple):
+    """One rollout. Each array is [steps, elements], with the head flattened."""
+
+    truth: np.ndarray
+    mean: np.ndarray
+    std: np.ndarray
+
+
+@dataclass(frozen=True)
+class Example:
+    rank: str
+    """"median", "severe" or "worst" among the region's starts."""
+    start: int
+    """The index of the last observation that the model saw."""
+    error: float
+    """The normalised RMSE at the step that was searched."""
+    source: str
+    """Which episode it is from, in words."""
+    head: Head
+    horizon: int
+    episode: Episode = field(repr=False)
+    """From its reset to the end of the rollout. Its `seed` and actions reproduce it in the environment."""
+    drawing: dict[str, Any] = field(repr=False, default_factory=dict)
+
+    def replay(self, model: Any, *, particles: int | None = None, seed: int = 0) -> Replay:
+        """Show any model the episode up to `start`, and roll it out on the recorded actions."""
+        particles = None if particles is None else whole_number("particles", particles, most=MOST_PARTICLES)
+        runner = Runner(model)
+        with runner.running():
+            return self.roll_out(
+                runner, Episodes([self.episode]), particles, whole_number("seed", seed, least=0)
+            )
+
+    def roll_out(self, runner: Runner, episodes: Episodes, particles: int | None, seed: int) -> Replay:
+        usual = ModelSteps.of(runner.model, self.horizon, None)
+        if self.start % usual.skip:
+            raise WorldgaugeError(
+                f"The example starts at {self.start}, inside one of this model's steps of {usual.skip}."
+            )
+        only_start = ModelSteps(usual.skip, usual.horizon, self.start // usual.skip + 1, len(self.episode))
+        selection = Selection(episodes, np.zeros(1, int), [])
+        study, head = live_study(runner, selection, only_start, Options(seed), particles=particles), self.head
+        require_head(study, head)
+
+        class Curves(Tallier):
+            def add(self, step: Step) -> None:
+                self.kept["curves"].append([each[0] for each in read(step, head)[:3]])
+
+        truth, mean, variance = np.swapaxes(gather(study, [Curves]).kept["curves"], 0, 1)
+        return Replay(truth, mean, np.sqrt(variance))
+
+
+def examples_of(gauge: Gauge, starts: Starts, column: int, horizon: int) -> list[Example]:
+    """From a region's starts, each in an episode of its own."""
+    study, errors, found = gauge.study, starts.errors[:, column], []
+    assert study.runner is not None
+    unused, blamed = np.ones(len(starts), bool), starts.errors.mean(0)[-len(gauge.space.names) :]
+    for rank, quantile in reversed(RANKS.items()):
+        row = int(np.where(unused, np.abs(errors - np.quantile(errors, quantile)), np.inf).argmin())
+        unused &= starts.episode != starts.episode[row]
+        start, index = int(starts.time[row]), starts.episode[row]
+        episode = shortened(starts.episodes[index], start + horizon)
+        error = float(np.sqrt(max(errors[row], 0)))
+        shifted = (episode.split or "").startswith(SHIFTED)
+        source = f"episode {starts.positions[index]}" + (f" ({episode.split})" if shifted else "")
+        example = Example(rank, start, error, source, gauge.head, horizon, episode)
+        alone = study.episodes.with_episodes([episode])
+        replay = example.roll_out(study.runner, alone, study.schedule.particles, study.options.seed)
+        example.drawing.update(_drawing(study, example, replay, blamed))
+        found.append(example)
+    return found[::-1]
+
+
+def _drawing(study: Study, example: Example, replay: Replay, blamed: np.ndarray) -> dict[str, Any]:
+    """As the report's example rollouts are stored, with the dimensions that hold the most error."""
+    layout, head = study.layout, example.head
+    steps: np.ndarray = np.arange(1, len(replay.truth) + 1) * study.frame_skip
+    if head == "obs":
+        seen = layout.flatten(map_obs(lambda part: part[example.start, None], example.episode.obs))
+        replay = Replay(*map(np.vstack, zip((seen, seen, 0 * seen), replay, strict=True)))
+        steps = np.r_[0, steps]
+    elif len(steps) == 1:  # a lone point would draw no line
+        replay, steps = Replay(*(np.repeat(each, 2, 0) for each in replay)), steps * [0.9, 1]
+    image, frames = gallery.shown_image(study) if head == "obs" else None, []
+    if head == "obs":
+        pooled = np.isin(layout.keys, [each.key for each in layout.fields if each.pooled])
+        shown = [at for at in np.argsort(-blamed, kind="stable") if study.scale.live[at] and not pooled[at]]
+        elements, names = layout.first[shown], [layout.names[at] for at in shown]
+    else:
+        elements = np.argsort(-np.square(replay.mean[0] - replay.truth[0]), kind="stable")
+        names = [f"latent[{at}]" if head == "latent" else head for at in elements]
+    if image:
+        for at in np.unique(np.linspace(0, len(steps) - 1, gallery.SHOWN_FRAMES).round().astype(int)):
+            pair = gallery.thumbnails(study, image, np.stack([replay.truth[at], replay.mean[at]]))
+            frames.append(gallery.frame(int(steps[at]), *pair))
+    curves = {
+        name: each[:, elements[:SHOWN_DIMENSIONS]].T.tolist() for name, each in replay._asdict().items()
+    }
+    return {"steps": steps.tolist(), "dimensions": names[:SHOWN_DIMENSIONS], "frames": frames, **curves}

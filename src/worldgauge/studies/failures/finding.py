@@ -1,0 +1,212 @@
+"""Where does it fail? Regions that are found on one half of the episodes, and confirmed on others."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any
+
+from worldgauge.checks.judging import FEWEST_EPISODES
+from worldgauge.checks.recording import rooted
+from worldgauge.checks.shift.conditions import declared
+from worldgauge.checks.space import ONE_PARTICLE, Head
+from worldgauge.checks.study import Options, Study
+from worldgauge.checks.suite import require_known
+from worldgauge.data.episodes import Episodes
+from worldgauge.envs.branching import Brancher, NotReproducible
+from worldgauge.errors import DataError, WorldgaugeError
+from worldgauge.evaluation.arguments import MOST_PARTICLES, as_episodes, whole_number
+from worldgauge.evaluation.assembly import describe
+from worldgauge.evaluation.inputs import ModelSteps, select_episodes
+from worldgauge.evaluation.live import _env_name, _name
+from worldgauge.evaluation.schedule import live_study
+from worldgauge.report.progress import progress_bars
+from worldgauge.report.wording import counted, listed
+from worldgauge.rollout.engine import roll_out
+from worldgauge.rollout.runner import Runner
+from worldgauge.studies.failures.judging import Judge
+from worldgauge.studies.failures.regions import Functions, features_of
+from worldgauge.studies.failures.result import FILES, Failures
+from worldgauge.studies.failures.sampling import Sampler
+from worldgauge.studies.failures.search import search
+from worldgauge.studies.failures.starts import Gauge, Starts, require_head
+from worldgauge.studies.showing import require_new
+
+EPISODES = 60
+
+
+def find_failures(
+    model: Any,
+    env: str | Callable[[], Any] | None = None,
+    data: Episodes | str | os.PathLike[str] | None = None,
+    *,
+    head: Head | None = None,
+    dimension: str | None = None,
+    step: int | None = None,
+    features: Functions | None = None,
+    episodes: int | None = None,
+    policy: Any = None,
+    shifts: Any = None,
+    train: Episodes | str | os.PathLike[str] | None = None,
+    horizon: int | None = None,
+    context: int | None = None,
+    stride: int | None = None,
+    particles: int | None = None,
+    batch: int | None = None,
+    seed: int = 0,
+    name: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Failures:
+    """Search the starts of rollouts for readable regions in which the model's error is much larger than elsewhere.
+
+    The arguments that are not listed here are those of `wg.evaluate`.
+
+    Args:
+        head: whose error to search: "obs", "latent" or "reward". By default the first of them that it has.
+        dimension: the one dimension of the observation to search, by its name in a report. By default all.
+        step: how far ahead the error is taken. By default one step of the model's, which places a fault best.
+        features: more things to describe a start by, as {name: function(obs, action)}. Each is given one episode,
+            with a row for each step, and returns a number for each.
+        episodes: how many to play (60), or how many of the recorded ones to use (all). Half are searched.
+        shifts: from `wg.shifts`. Their episodes are searched too, and each shift can be a region.
+        horizon: the steps in an example's rollout (25).
+        out: a folder to save the result in. It must not hold another.
+    """
+    folder = None if out is None else require_new(out, FILES)
+    runner, seed = Runner(model), whole_number("seed", seed, least=0)
+    steps = ModelSteps.of(model, horizon, context, stride)
+    ahead = 1 if step is None else _steps_ahead(step, steps.skip)
+    steps = replace(steps, horizon=max(steps.horizon, ahead))
+    functions = _checked(features)
+    with ExitStack() as stack:
+        advance = stack.enter_context(progress_bars(progress))
+        stack.enter_context(runner.running())
+        selection = select_episodes(
+            env,
+            data,
+            count=EPISODES if episodes is None and data is None else episodes,
+            seed=seed,
+            shortest=steps.skip,
+            policy=policy,
+            seen=[] if train is None else [as_episodes("train", train)],
+            progress=advance,
+        )
+        study = live_study(
+            runner,
+            selection,
+            steps,
+            Options(seed),
+            particles=None
+            if particles is None
+            else whole_number("particles", particles, most=MOST_PARTICLES),
+            batch=None if batch is None else whole_number("batch", batch),
+            progress=advance,
+        )
+        _require_evidence(study, ahead)
+        gauge = Gauge(_only(study, ahead), require_head(study, head), ahead, functions)
+        column = _column(gauge, dimension)
+        sampler = Sampler(selection, env, policy, declared(shifts) or [], seed)
+        starts = Starts.joined([gauge.starts(group, own=not at) for at, group in enumerate(sampler.first())])
+        searched, held_out = (starts[starts.unit % 2 == half] for half in (0, 1))
+        if not len(searched) or not len(held_out):
+            raise DataError(f"Only one half of the episodes reaches step {ahead * steps.skip}. Lower step=.")
+        notes = []
+        if selection.leaked:
+            notes.append(f"Left out as seen in training: episodes {listed(selection.leaked, 12)}.")
+        if gauge.not_finite:
+            notes.append(
+                f"{counted(gauge.not_finite, 'prediction')} were not finite. Each counts as 100 standard deviations off."
+            )
+
+        @cache
+        def fresh() -> Starts | None:
+            if env is None:
+                notes.append("No fresh episodes were played. Give env= to confirm on them too.")
+            elif data is not None and policy is None and not selection.episodes.open_loop:
+                notes.append(
+                    "No fresh episodes were played: random ones would be unlike those recorded. Give policy=."
+                )
+            else:
+                return Starts.joined([gauge.starts(group) for group in sampler.fresh()])
+            return None
+
+        @cache
+        def brancher() -> Brancher | None:
+            try:
+                return None if env is None else stack.enter_context(Brancher(env))
+            except NotReproducible as error:
+                notes.append(error.reason)
+                return None
+
+        regions = search(searched, features_of(selection.episodes, functions), column)
+        judged = Judge(gauge, searched, held_out, fresh, brancher, column, steps.horizon * steps.skip).judge(
+            regions
+        )
+    settings = {
+        "env": None if env is None else _env_name(env),
+        "head": gauge.head,
+        "dimension": dimension,
+        "step": ahead * steps.skip,
+        "context": steps.context,
+        "stride": study.schedule.stride * steps.skip,
+        "particles": study.schedule.particles,
+        "seed": seed,
+    }
+    result = Failures(
+        _name(model) if name is None else str(name),
+        judged,
+        rooted(held_out.mean(held_out.errors[:, column])).at(0, 0),
+        settings,
+        describe(selection.episodes)
+        | {"starts": len(starts), "shifted": len(starts.episodes) - len(selection.episodes)},
+        notes,
+    )
+    if folder:
+        result.save(folder)
+    return result
+
+
+def _steps_ahead(step: int, skip: int) -> int:
+    if whole_number("step", step) % skip:
+        raise WorldgaugeError(
+            f"step is {step}, but the model takes {skip} steps at once. Give a multiple of {skip}."
+        )
+    return int(step) // skip
+
+
+def _checked(features: Any) -> Functions:
+    if features is None:
+        return {}
+    if not isinstance(features, Mapping) or not all(map(callable, features.values())):
+        raise WorldgaugeError("features is not a dict of functions. Give {name: function(obs, action)}.")
+    return {str(name): function for name, function in features.items()}
+
+
+def _require_evidence(study: Study, ahead: int) -> None:
+    if study.traits.stochastic and study.schedule.particles == 1:
+        raise WorldgaugeError(ONE_PARTICLE)
+    reaching = int((study.episodes.lengths >= study.schedule.context - 1 + ahead).sum())
+    if reaching < 2 * FEWEST_EPISODES:
+        raise DataError(
+            f"A search needs {2 * FEWEST_EPISODES} episodes that reach step {ahead * study.frame_skip} after the "
+            f"context, {FEWEST_EPISODES} for each half, and has {reaching}. Give more, or cut long ones into pieces."
+        )
+
+
+def _only(study: Study, steps: int) -> Study:
+    """With rollouts that stop at the step which is searched. A whole-clip model may take only the one length."""
+    assert study.runner is not None
+    schedule = study.schedule if study.runner.takes_clips else replace(study.schedule, horizon=steps)
+    return replace(study, schedule=schedule, source=partial(roll_out, study.runner, schedule))
+
+
+def _column(gauge: Gauge, dimension: str | None) -> int:
+    if dimension is None:
+        return 0
+    names = gauge.space.names
+    require_known("dimension", [dimension], names)
+    if not gauge.space.inverse[names.index(dimension)]:
+        raise WorldgaugeError(f"The dimension {dimension!r} never varies in these episodes. Choose another.")
+    return gauge.space.column_names.index(dimension)

@@ -1,0 +1,140 @@
+"""From the regions that the search proposed to the standing of each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from worldgauge.checks.judging import FEWEST_EPISODES
+from worldgauge.checks.recording import rooted
+from worldgauge.envs.branching import Brancher
+from worldgauge.stats.estimate import Estimate
+from worldgauge.studies.failures.confirming import FALSE_ALARMS, MARGIN, test, worst_column
+from worldgauge.studies.failures.examples import examples_of
+from worldgauge.studies.failures.noise import noise_share
+from worldgauge.studies.failures.regions import Feature, Region
+from worldgauge.studies.failures.result import Failure, Standing
+from worldgauge.studies.failures.starts import Gauge, Starts
+
+FRESH_TAIL = 0.1
+MOST_NOISE = 0.75
+"""Of a region's error. The upper confidence bound must stay under it."""
+MOST_NOISE_WITH_HINDSIGHT = 0.05
+PROFILE_BINS = 16
+
+
+@dataclass(frozen=True)
+class Judge:
+    gauge: Gauge
+    searched: Starts
+    held_out: Starts
+    fresh: Callable[[], Starts | None]
+    brancher: Callable[[], Brancher | None]
+    """These two are called only once a region is confirmed on the held-out half."""
+    column: int
+    horizon: int
+
+    def judge(self, regions: list[Region]) -> list[Failure]:
+        judged: list[Failure] = []
+        for region in regions:
+            # A start counts for the first confirmed region that holds it, so their shares add up.
+            earlier = [each.region for each in judged if each.held_out.outcome == "confirmed"]
+            judged.append(self._one(region, earlier, regions))
+        return judged
+
+    def _one(self, region: Region, earlier: list[Region], regions: list[Region]) -> Failure:
+        def rows(starts: Starts) -> tuple[np.ndarray, np.ndarray]:
+            return starts.inside(region) & ~_any(starts, earlier), ~_any(starts, regions)
+
+        names = self.gauge.space.column_names
+        worst = worst_column(self.searched, rows(self.searched)[0], self.column)
+        inside, outside = rows(self.held_out)
+        held_out = test(self.held_out, inside, outside, self.column, worst, FALSE_ALARMS / len(regions))
+        fresh = None
+        if held_out.outcome == "confirmed" and (starts := self.fresh()):
+            fresh = test(starts, *rows(starts), self.column, worst, FRESH_TAIL)
+        failure = Failure(
+            region, "undecided", "", held_out, fresh, names[worst] if len(names) > 1 else None, None
+        )
+        for place, tested in (("the held-out half", held_out), ("fresh episodes", fresh)):
+            if tested is None or tested.outcome == "confirmed":
+                continue
+            if tested.outcome == "refuted":
+                return replace(failure, standing="dropped", reason=f"It does not hold on {place}.")
+            if tested.outcome == "undecided":
+                return replace(failure, reason=f"The evidence of {place} does not settle it.")
+            if tested is held_out:
+                return replace(
+                    failure,
+                    reason=f"It needs {FEWEST_EPISODES} held-out episodes on each side.",
+                )
+        own, noise = self.held_out[inside], None
+        if brancher := self.brancher():
+            noise = noise_share(self.gauge, brancher, own, self.column, self.gauge.study.options.seed)
+        standing, reason = self._whose(region, own, noise)
+        failure = replace(failure, standing=standing, reason=reason, noise=noise)
+        if standing == "noise":
+            return failure
+        features = dict.fromkeys(each.feature for each in region.conditions if each.relation != "is")
+        return replace(
+            failure,
+            examples=examples_of(self.gauge, own, self.column, self.horizon),
+            profiles=[self._profile(region, feature) for feature in features],
+        )
+
+    def _whose(self, region: Region, own: Starts, noise: Estimate | None) -> tuple[Standing, str]:
+        """Whether an exact model would have this error too."""
+        if noise is None:
+            if MARGIN * own.foreseen[:, self.column].mean() > own.errors[:, self.column].mean():
+                return "foreseen", (
+                    "The model's own spread foresees this error, so the world may just be noisier here. Only a "
+                    "simulator that replays the episodes can tell."
+                )
+            return (
+                "stable",
+                "No simulator replayed these episodes, so the world's own noise is not ruled out.",
+            )
+        # Starts that are chosen by what came after them are chosen for their noise too.
+        later = self.gauge.steps > 1 and (
+            not self.gauge.study.episodes.open_loop
+            or any(each.terminated is not False for each in own.episodes)
+        )
+        if later or any(each.feature.kind == "ending" for each in region.conditions):
+            if noise.value >= MOST_NOISE_WITH_HINDSIGHT:
+                return "noise", (
+                    f"The world's own noise is {noise.value:.0%} of this error, and endings or actions that reacted "
+                    "to it can make that larger, for an exact model too."
+                )
+        elif noise.high >= MOST_NOISE:
+            return "noise", f"The world's own noise is about {min(noise.value, 1):.0%} of this error."
+        if not noise.value:
+            return "stable", "The simulator has no noise here."
+        return (
+            "stable",
+            f"The world's own noise is {max(noise.value, 0.01):.0%} of this error{' or less' * (noise.value < 0.01)}.",
+        )
+
+    def _profile(self, region: Region, feature: Feature) -> dict[str, Any]:
+        """The held-out error along one feature, where the region's other conditions hold."""
+        others = Region(tuple(each for each in region.conditions if each.feature != feature))
+        starts = self.held_out[self.held_out.inside(others)] if others.conditions else self.held_out
+        starts = starts[np.isfinite(starts.values(feature))]
+        values, marks = (
+            starts.values(feature),
+            [each.value for each in region.conditions if each.feature == feature],
+        )
+        edges = np.quantile(values, np.linspace(0, 1, min(PROFILE_BINS, 2 + len(values) // 20) + 1)[1:-1])
+        bins = np.searchsorted(np.unique([*edges, *marks]), values)
+        points = [
+            (
+                float(values[bins == at].mean()),
+                *rooted(starts.mean(starts.errors[:, self.column], bins == at)).at(0, 0)[:3],
+            )
+            for at in np.unique(bins)
+        ]
+        return {"labels": [str(feature), str(others)], "marks": marks, "points": points}
+
+
+def _any(starts: Starts, regions: list[Region]) -> np.ndarray:
+    return np.any([np.zeros(len(starts), bool), *map(starts.inside, regions)], axis=0)

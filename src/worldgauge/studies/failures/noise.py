@@ -1,0 +1,60 @@
+"""How much of a region's error the world's own noise would leave to an exact model."""
+
+import numpy as np
+
+from worldgauge.checks.judging import FEWEST_EPISODES
+from worldgauge.envs.branching import Brancher, NotReproducible, Snapshot
+from worldgauge.envs.spaces import map_obs
+from worldgauge.stats.estimate import Estimate
+from worldgauge.studies.failures.starts import Gauge, Starts, pooled
+
+BRANCHES = 4
+MOST_STARTS, FEWEST_STARTS = 200, 20
+STEPS = 20_000
+"""Of the simulator, for one region."""
+
+
+def noise_share(gauge: Gauge, brancher: Brancher, starts: Starts, column: int, seed: int) -> Estimate | None:
+    """The variance between branches that repeat the recorded actions from these starts, over the squared error.
+
+    None where too few of their episodes replay. A latent has no noise to measure, but for none at all.
+    """
+    rng, steps = np.random.default_rng([seed, len(starts)]), gauge.steps * gauge.study.frame_skip
+    cost = BRANCHES * brancher.cost(float(starts.time.mean()), steps)
+    chosen = np.sort(rng.permutation(len(starts))[: int(np.clip(STEPS / cost, FEWEST_STARTS, MOST_STARTS))])
+    noise = np.full(len(starts), np.nan)
+    for index in np.unique(starts.episode[chosen]):
+        rows, episode = chosen[starts.episode[chosen] == index], starts.episodes[index]
+        times = starts.time[rows].tolist()
+        try:
+            snapshots = brancher.snapshots(episode, times, until=times[-1] + steps)
+            for row, time, snapshot in zip(rows, times, snapshots, strict=True):
+                noise[row] = _variance(gauge, brancher, snapshot, episode.action[time : time + steps], rng)[
+                    column
+                ]
+        except NotReproducible:
+            continue
+    known = ~np.isnan(noise)
+    if known.sum() < len(chosen) / 2 or len(np.unique(starts.unit[known])) < FEWEST_EPISODES:
+        return None
+    if gauge.head == "latent" and noise[known].any():
+        return None
+    return (starts.mean(noise, known) / starts.mean(starts.errors[:, column])).intervals(0).at(0, 0)
+
+
+def _variance(
+    gauge: Gauge, brancher: Brancher, snapshot: Snapshot, actions: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """By column, at the last step."""
+    study = gauge.study
+    ran = brancher.run(
+        snapshot, np.stack([actions] * BRANCHES), noise=rng.integers(2**31, size=BRANCHES), check=False
+    )
+    if gauge.head == "reward":
+        offsets = ran.reward[:, -study.frame_skip :].sum(1, keepdims=True)
+    else:
+        outcomes = study.layout.flatten(map_obs(lambda part: part[:, -1], ran.obs))
+        offsets = study.layout.difference(outcomes, outcomes[0])
+    return gauge.space.columns(
+        pooled(study, gauge.head, (offsets - offsets[0]).var(0, ddof=1, keepdims=True))
+    )[0]

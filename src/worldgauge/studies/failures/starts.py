@@ -1,0 +1,194 @@
+"""The model's error from every start, as one table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from worldgauge.checks import latents
+from worldgauge.checks.gathering import Gathered, Step, Tallier, gather
+from worldgauge.checks.rewards import has_rewards
+from worldgauge.checks.space import NO_HEAD, Head, Space, head_of
+from worldgauge.checks.study import Study
+from worldgauge.data.episodes import Episode, Episodes
+from worldgauge.errors import WorldgaugeError
+from worldgauge.models.heads import distribution_of, scalar_mean
+from worldgauge.rollout.frame_skip import skip_frames
+from worldgauge.stats.statistic import Statistic
+from worldgauge.studies.failures.regions import Feature, Functions, Region
+
+WORST = 100.0**2
+"""Errors stop at 100 standard deviations, and one that is not finite counts as that."""
+
+
+class Reading(NamedTuple):
+    """One head at one step of some rollouts."""
+
+    truth: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    """These three are [rollouts, elements]. The variance is the forecast's own."""
+    squared: np.ndarray
+    """[rollouts, dimensions]: the squared error, less the sampling noise of the particles."""
+
+
+def require_head(study: Study, head: Head | None) -> Head:
+    """That head, or else the one that the checks compare predictions in."""
+    usable = {
+        "obs": study.traits.prior.obs is not None,
+        "latent": latents.has_latents(study),
+        "reward": has_rewards(study),
+    }
+    if not (default := head_of(study)):
+        raise WorldgaugeError(f"{NO_HEAD} There is no error to search.")
+    if head is not None and not (isinstance(head, str) and usable.get(head)):
+        choices = ", ".join(name for name, can in usable.items() if can)
+        raise WorldgaugeError(f"head is {head!r}. This model and these episodes allow: {choices}.")
+    return head or default
+
+
+def read(step: Step, head: Head) -> Reading:
+    if head == "obs":
+        forecast = step.forecast
+        variance = np.broadcast_to(forecast.variance, forecast.mean.shape)
+        return Reading(forecast.target, forecast.mean, variance, forecast.squared_error)
+    particles, said = step.particles, getattr(step.prediction, head)
+    if head == "latent":
+        truth, (mean, noise) = latents.observed(step), latents.imagined(step)
+    else:
+        assert step.rollouts.block.reward is not None
+        truth = step.rollouts.block.reward[step.transition, None].astype(float)
+        mean, between = particles.moments(particles.group(scalar_mean(said).astype(float)))
+        noise = between / particles.counted
+    variance = particles.mean(particles.group(distribution_of(said).variance)) + noise * particles.counted
+    return Reading(truth, mean, variance, (np.square(mean - truth) - noise).mean(1, keepdims=True))
+
+
+class Group(NamedTuple):
+    """Episodes in the environment's steps."""
+
+    episodes: Episodes
+    units: np.ndarray
+    """By episode. Those that share a number are not independent, as under two severities of one shift."""
+    positions: np.ndarray
+    """Where each stood among those that were given or played."""
+
+
+@dataclass(frozen=True)
+class Starts:
+    """A row for each start that has `step` steps after it."""
+
+    episodes: list[Episode]
+    positions: list[int]
+    episode: np.ndarray
+    unit: np.ndarray
+    time: np.ndarray
+    """In the environment's steps."""
+    errors: np.ndarray
+    """[starts, columns]: squared, as shares of the variance. The columns are those of `Space.columns`."""
+    foreseen: np.ndarray
+    """The same for the variance of the model's own forecast."""
+    functions: Functions
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def __getitem__(self, rows: np.ndarray) -> "Starts":
+        return replace(self, **{name: getattr(self, name)[rows] for name in self._COLUMNS})
+
+    _COLUMNS: ClassVar = ("episode", "unit", "time", "errors", "foreseen")
+
+    @classmethod
+    def joined(cls, parts: Sequence["Starts"]) -> "Starts":
+        firsts = np.cumsum([0, *(len(part.episodes) for part in parts)])
+        parts = [
+            replace(part, episode=part.episode + first) for part, first in zip(parts, firsts, strict=False)
+        ]
+        columns: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts]) for name in cls._COLUMNS
+        }
+        return replace(
+            parts[0],
+            episodes=[episode for part in parts for episode in part.episodes],
+            positions=[position for part in parts for position in part.positions],
+            **columns,
+        )
+
+    def values(self, feature: Feature) -> np.ndarray:
+        """The rows are in the order of their episodes, so each one's lie together."""
+        used, firsts = np.unique(self.episode, return_index=True)
+        times = np.split(self.time, firsts[1:])
+        each = [
+            feature.values(self.episodes[at], self.functions)[time]
+            for at, time in zip(used, times, strict=False)
+        ]
+        return np.concatenate(each) if each else np.zeros(0)
+
+    def inside(self, region: Region) -> np.ndarray:
+        return region.holds(self.values) if len(self) else np.zeros(0, bool)
+
+    def mean(self, values: np.ndarray, rows: np.ndarray | bool = True) -> Statistic:
+        """[1, 1]: the mean over these rows, with the units as the evidence. Two of one table are paired."""
+        unit, counted = np.unique(self.unit, return_inverse=True)[1], np.broadcast_to(rows, len(self))
+        totals, counts = (np.bincount(unit, np.where(counted, each, 0), 1) for each in (values, 1.0))
+        return Statistic.mean_of(totals[:, None, None], counts[:, None, None])
+
+
+class Gauge:
+    """Measures a model's errors on any episodes, on the scale of those of its study."""
+
+    def __init__(self, study: Study, head: Head, steps: int, functions: Functions) -> None:
+        self.study, self.head, self.steps, self.functions = study, head, steps, functions
+        self._first = self._gather(study, [latents.LatentMoments] if head == "latent" else [])
+        self.space = Space.of(study, self._first, head)
+        if reason := self.space.unusable:
+            raise WorldgaugeError(
+                f"{reason} There is no scale to judge errors on. Try another head=, or other episodes."
+            )
+        self.not_finite = 0
+
+    def starts(self, group: Group, own: bool = False) -> Starts:
+        """`own` says that these are the study's episodes, which have been rolled out already."""
+        skip = self.study.frame_skip
+        kept = np.flatnonzero(group.episodes.lengths >= skip)
+        gathered = self._first
+        if not own:
+            gathered = self._gather(replace(self.study, episodes=skip_frames(group.episodes, skip)), [])
+        blank = np.zeros((0, len(self.space.inverse)))
+        rows = gathered.kept["starts"] or [(np.zeros(0, int), np.zeros(0, int), blank, blank)]
+        episode, time, squared, variance = map(np.concatenate, zip(*rows, strict=True))
+        order = np.lexsort((time, episode))
+        episode = kept[episode[order]]
+        errors, foreseen = (self.space.columns(each[order]) for each in (squared, variance))
+        self.not_finite += int((~np.isfinite(errors[:, 0])).sum())
+        return Starts(
+            list(group.episodes),
+            group.positions.tolist(),
+            episode,
+            group.units[episode],
+            time[order] * skip,
+            np.nan_to_num(errors, nan=WORST).clip(-WORST, WORST),
+            np.nan_to_num(foreseen, nan=0, posinf=0),
+            self.functions,
+        )
+
+    def _gather(self, study: Study, others: list[type[Tallier]]) -> Gathered:
+        head, steps = self.head, self.steps
+
+        class Errors(Tallier):
+            def add(self, step: Step) -> None:
+                if step.index == steps - 1:
+                    rollouts, reading = self.rollouts, read(step, head)
+                    episode = rollouts.block.indices[rollouts.episode[step.running]]
+                    variance = pooled(self.study, head, reading.variance)
+                    self.kept["starts"].append(
+                        (episode, rollouts.time[step.running], reading.squared, variance)
+                    )
+
+        return gather(study, [Errors, *others])
+
+
+def pooled(study: Study, head: Head, values: np.ndarray) -> np.ndarray:
+    """From elements to dimensions."""
+    return study.layout.pool(values) if head == "obs" else values.mean(-1, keepdims=True)
