@@ -84,7 +84,7 @@ def test_no_transition_crosses_an_unmarked_boundary(load):
 def test_a_reset_stored_as_the_next_observation_is_left_out(load):
     arrays = transitions()
     arrays["next_obs"][:-1] = arrays["obs"][1:]
-    assert_same(load(arrays), without_last_step(EPISODES[:2]) + EPISODES[2:], endings=False)
+    assert_same(load(arrays), without_last_step(EPISODES), endings=False)
     counter = {"obs": np.arange(6), "next_obs": np.arange(1, 7), "action": np.ones(6), "done": [0, 0, 1] * 2}
     assert list(load(counter).lengths) == [3, 3]
 

@@ -72,7 +72,7 @@ def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     def fail(*arguments):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr(native, "_write_member", fail)
+    monkeypatch.setattr(native, "write_member", fail)
     with pytest.raises(DataError, match="No space left"):
         everything().save(tmp_path / "e.npz")
     assert_same(load_episodes(tmp_path / "e.npz"), walks())

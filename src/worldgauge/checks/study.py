@@ -120,7 +120,8 @@ class Study:
                     classes[key] = head.shape[-1]
                     if specimen[key].ndim == len(head.shape):  # stored one-hot
                         specimen[key] = specimen[key].argmax(-1)
-        return Layout(specimen, classes=classes, names=self.episodes.names, angles=self.episodes.angles)
+        names, angles, has_range = self.episodes.names, self.episodes.angles, bool(self.options.data_range)
+        return Layout(specimen, classes=classes, names=names, angles=angles, has_range=has_range)
 
     @cached_property
     def scale(self) -> Scale:

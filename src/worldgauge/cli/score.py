@@ -27,6 +27,12 @@ def score(
     ] = None,
     data: Annotated[Path | None, _option("Recorded episodes, as the target.", "PATH")] = None,
     format: reading.Format = None,
+    obs: reading.Obs = None,
+    action: reading.Action = None,
+    reward: reading.Reward = None,
+    episode: reading.EpisodeColumn = None,
+    first: reading.First = None,
+    terminated: reading.Terminated = None,
     context: Annotated[str | None, _option("What the model saw last, for the baselines.", ARRAY)] = None,
     more: Annotated[
         list[str] | None,
@@ -63,9 +69,14 @@ def score(
     from worldgauge.evaluation.saved.keys import parse
 
     gates = output.gate_codes(fail_on)
-    if (data and target) or (format and not data):
+    columns: dict[str, Any] = {"format": format, "obs": obs, "action": action, "reward": reward}
+    columns |= {"episode": episode, "first": first, "terminated": terminated}
+    if data and target:
+        raise WorldgaugeError("--data takes the place of TARGET. Give one of the two.")
+    if not data and (stray := [option for option, value in columns.items() if value]):
         raise WorldgaugeError(
-            "--data takes the place of TARGET, and --format describes it. Give one of the two."
+            f"--{stray[0]} says how to read --data, which is not given. An array of the rollouts goes in as "
+            f"--with NAME={ARRAY}."
         )
     arrays: dict[str, Any] = {"context": context} if context else {}
     for given in more or ():
@@ -77,7 +88,7 @@ def score(
         arrays[key] = place
     report = worldgauge.score(
         prediction,
-        reading.load_data(data, format=format) if data else target,
+        reading.load_data(data, **columns) if data else target,
         sample_axis=sample_axis,
         open_loop=open_loop or None,
         data_range=data_range,

@@ -11,6 +11,7 @@ import numpy as np
 
 from worldgauge.data.access import reading
 from worldgauge.data.alignment import Alignment, action_alignment
+from worldgauge.data.doubts import doubts
 from worldgauge.data.episodes import Episode, Episodes, describe, in_one_layout
 from worldgauge.data.formats.recording import Recording, Request
 from worldgauge.data.loading import read_recording
@@ -84,6 +85,7 @@ def _inspect(recording: Recording, source: str | None, angles: Sequence[int | st
     )
     alignment = action_alignment(episodes, wrapping)
     problems = [_non_finite(field, episodes, by_name) for field in fields if field.non_finite]
+    problems += doubts(episodes)
     if duplicates:
         groups = _few(" = ".join(map(str, group[:_LISTED])) for group in duplicates)
         problems.append(f"Some episodes are duplicates, which overstates the evidence: {groups}.")

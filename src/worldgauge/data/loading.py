@@ -1,23 +1,28 @@
 """`load_episodes`: telling a file's format from its content, and handing it to that format's reader."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from worldgauge.data.access import listing, reading, some
+from worldgauge.data.access import listing, natural_order, reading, some
+from worldgauge.data.doubts import doubts
 from worldgauge.data.episodes import Episodes
 from worldgauge.data.formats import arrays, imitation, lerobot, minari, native, replay, robomimic, tables
+from worldgauge.data.formats.columns import USUAL_NAMES, usual
 from worldgauge.data.formats.nodes import Node
-from worldgauge.data.formats.recording import Recording, Request, Selection
+from worldgauge.data.formats.recording import Recording, Request, Selection, plain
 from worldgauge.data.formats.rows import TIMINGS
-from worldgauge.data.stored import ARRAY_CONTAINERS, container_of, hdf5, open_arrays
+from worldgauge.data.stored import ARRAY_CONTAINERS, Arrays, container_of, hdf5, open_arrays, read_labels
 from worldgauge.errors import DataError
 
 FORMATS = ("worldgauge", "minari", "robomimic", "imitation", "lerobot", *TIMINGS)
 _OTHER_NAMES = {"sheeprl": "dreamerv3", "dreamerv2": "dreamerv3-torch", "tdmpc2": "dreamerv3-torch"}
 _OTHER_NAMES |= dict.fromkeys(("csv", "tsv", "parquet"), "table")
 _EPISODE_SUFFIXES = {".npz", ".h5", ".hdf5", ".hdf", ".csv", ".tsv", ".parquet", ".pt", ".safetensors"}
+_SPLITS = ("train", "val", "valid", "validation", "test")
 
 
 def load_episodes(
@@ -75,6 +80,8 @@ def load_episodes(
             angles=recording.angles if angles is None else angles,
             source=os.fspath(path),
         )
+    for doubt in doubts(recording.episodes):
+        warnings.warn(f"{os.fspath(path)}: {doubt}", stacklevel=2)
     return episodes.tagged(task=task, split=split)
 
 
@@ -124,9 +131,39 @@ def _read_file(path: Path, request: Request) -> Recording:
             "worldgauge" if native.HEADER in held else "imitation" if held.keys() >= imitation.KEYS else None
         )
         _expect(found, request)
-        return {"worldgauge": native.read, "imitation": imitation.read_npz, None: arrays.read}[found](
-            held, request
-        )
+        if found is None:
+            return _read_arrays(path, held, request)
+        return (native.read if found == "worldgauge" else imitation.read_npz)(held, request)
+
+
+def _read_arrays(path: Path, held: Arrays, request: Request) -> Recording:
+    """Arrays side by side, or the same ones in each of several groups."""
+    if groups := _groups(held, request):
+        parts = {}
+        for name, group in groups.items():
+            with reading(f"Group {name!r}"):
+                parts[name] = arrays.read(group, replace(request, select=None))
+            if name in _SPLITS:
+                parts[name].episodes = [replace(each, split=name) for each in parts[name].episodes]
+        return _joined(parts, request)
+    key = request.episode or usual("episode", held.skipped) or ""
+    if "holds text" in held.skipped.get(key, "") or (key in held.skipped and container_of(path) == "hdf5"):
+        labelled: dict[str, Any] = {**held, key: read_labels(path, key)}
+        held = Arrays(labelled, {name: why for name, why in held.skipped.items() if name != key})
+    return arrays.read(held, request)
+
+
+def _groups(held: Arrays, request: Request) -> dict[str, Arrays]:
+    """The groups that hold actions, where the file has none outside them."""
+    wanted = {plain(name) for name in request.action[:1] or USUAL_NAMES["action"]}
+    if any(wanted & {plain(key), plain(key.partition("/")[0])} for key in held):
+        return {}
+    acting = (key.rpartition("/") for key in held)
+    members: dict[str, dict[str, Any]] = {group: {} for group, _, name in acting if plain(name) in wanted}
+    for key, array in held.items():
+        for end in (index for index, letter in enumerate(key) if letter == "/" and key[:index] in members):
+            members[key[:end]][key[end + 1 :]] = array
+    return {name: Arrays(members[name]) for name in sorted(members, key=natural_order)}
 
 
 def _read_folder(folder: Path, request: Request) -> Recording:
@@ -163,10 +200,16 @@ def _read_each(files: Sequence[Path], request: Request) -> Recording:
     """A folder of files that each stand alone."""
     if len(files) == 1:
         return read_recording(files[0], request)
-    parts = [read_recording(file, replace(request, select=None)) for file in files]
+    return _joined(
+        {file.name: read_recording(file, replace(request, select=None)) for file in files}, request
+    )
+
+
+def _joined(named: dict[str, Recording], request: Request) -> Recording:
+    parts = list(named.values())
     episodes = [
-        replace(episode, name=file.name if len(part.episodes) == 1 else f"{file.name}:{episode.name}")
-        for file, part in zip(files, parts, strict=True)
+        replace(episode, name=name if len(part.episodes) == 1 else f"{name}:{episode.name}")
+        for name, part in named.items()
         for episode in part.episodes
     ]
     return replace(

@@ -13,6 +13,11 @@ MAX_NESTING = 32
 def numeric_array(value: Any, field: str) -> np.ndarray:
     """`value` as a real NumPy array with a time axis. Tensors, and lists of them, are brought to the host."""
     if type(value) is not np.ndarray:
+        if np.any(getattr(value, "_mask", False)):
+            raise DataError(
+                f"{field} is a masked array, and its mask would be lost. Cut the masked steps off, or fill them "
+                "and give the lengths."
+            )
         value = _from_sequence(value, field)
     if value.dtype.kind == "V" and "float" in value.dtype.name:
         value = value.astype(np.float32)  # JAX's bfloat16 and its kin

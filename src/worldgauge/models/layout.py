@@ -43,9 +43,9 @@ class Field:
         return frames if self.shape[-1] <= 4 else np.moveaxis(frames, -3, -1)
 
 
-def _is_image(shape: tuple[int, ...], dtype: np.dtype) -> bool:
+def _is_image(shape: tuple[int, ...], may_be_grey: bool) -> bool:
     if len(shape) == 2:
-        return dtype == np.uint8 and min(shape) >= 8
+        return may_be_grey and min(shape) >= 8
     return len(shape) == 3 and min(shape[0], shape[2]) <= 4 and sorted(shape)[1] >= 8
 
 
@@ -62,7 +62,9 @@ class Layout:
         classes: Mapping[str, int] | None = None,
         names: Sequence[str] | None = None,
         angles: Sequence[int] = (),
+        has_range: bool = False,
     ) -> None:
+        """`has_range` says that the user gave the range of frames, which makes a lone matrix a grey frame."""
         self.fields: list[Field] = []
         self.names: list[str] = []
         self.keys: list[str] = []
@@ -71,7 +73,8 @@ class Layout:
         for key, batch in fields_of(specimen).items():
             shape, count, start = batch.shape[1:], (classes or {}).get(key, 0), sum(sizes)
             elements = slice(start, start + math.prod(shape) * max(count, 1))
-            is_image = not count and _is_image(shape, batch.dtype)
+            may_be_grey = batch.dtype == np.uint8 or (has_range and len(fields_of(specimen)) == 1)
+            is_image = not count and _is_image(shape, may_be_grey)
             field = Field(key, shape, count, elements, is_image, batch.dtype == np.uint8)
             self.fields.append(field)
             sizes += [field.size] if field.pooled else [1] * field.size

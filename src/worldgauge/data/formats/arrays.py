@@ -1,17 +1,21 @@
 """Episodes in a file of named arrays: telling its layout from the names and the shapes."""
 
+import re
 from typing import Any
 
 import numpy as np
 
-from worldgauge.data.formats import flat
-from worldgauge.data.formats.columns import Columns, columns_of
-from worldgauge.data.formats.recording import Recording, Request
+from worldgauge.data.formats import flat, stacks
+from worldgauge.data.formats.boundaries import looks_like_boundaries
+from worldgauge.data.formats.columns import ENDINGS, Columns, columns_of
+from worldgauge.data.formats.recording import Recording, Request, plain
 from worldgauge.data.formats.rows import packed_episodes
-from worldgauge.data.stored import Arrays, LazyArray
+from worldgauge.data.stored import Arrays
 from worldgauge.errors import DataError
 
-_LENGTHS = ("lengths", "length", "episode_lengths", "ep_len", "ep_lens")
+_LENGTHS = re.compile(r"((episode|ep|traj|trajectory|seq)_)?(lengths?|lens?)")
+_ENDS = re.compile(r"(meta/)?(episode|ep|traj)_ends")
+_MASKS = ("mask", "valid", "filled")
 
 
 def read(arrays: Arrays, request: Request, opens: np.ndarray | None = None) -> Recording:
@@ -26,15 +30,23 @@ def _read_layout(arrays: Arrays, columns: Columns, request: Request, opens: np.n
     obs, action = next(iter(columns.obs.values())), columns.action
     if not obs.shape or not action.shape:
         raise DataError("Its observation or action is a single number. Give one row for each step.")
-    lengths = next((arrays[key][:].reshape(-1) for key in _LENGTHS if key in arrays), None)
+    if _is_time_first_with_last_obs(columns):
+        columns = columns.mapped(lambda array: array[...].swapaxes(0, 1) if array.ndim > 1 else array)
+        return _read_stacked(columns, None, request)
+    lengths = _stated_lengths(arrays)
     if _has_episode_axis(columns):
+        lengths = _masked_lengths(arrays, columns) if lengths is None else lengths
         if obs.shape[1] == action.shape[1]:
             return _read_unrolled(columns, lengths, request)
         return _read_stacked(columns, lengths, request)
+    if lengths is not None and len(lengths) == len(action) != lengths.sum():
+        lengths = None  # a value for each row
     if len(obs) == len(action) + 1 and _ends_early(columns):
         # One stream from an environment that resets itself: what follows a last action is the next start.
         columns.obs = {key: part[:-1] for key, part in columns.obs.items()}
         return flat.read(columns, request, "transitions")
+    if len(obs) > len(action) + 1 and lengths is None:
+        lengths = _lengths_from_rows(columns, len(obs) - len(action))
     if len(obs) > len(action) and (lengths is not None or len(obs) == len(action) + 1):
         return _read_packed(columns, np.array([len(action)]) if lengths is None else lengths, request)
     if lengths is not None:
@@ -47,7 +59,72 @@ def _read_layout(arrays: Arrays, columns: Columns, request: Request, opens: np.n
                 f"{len(action)} rows. It is cut off or damaged: write it again."
             )
         opens = opens[lengths > 0]
-    return flat.read(columns, request, _recognised(arrays), opens)
+    recording = flat.read(columns, request, _recognised(arrays), opens)
+    if (
+        opens is None
+        and columns.next_obs is None
+        and not columns.others.keys() & {"episode", "first", *ENDINGS}
+    ):
+        _refuse_unnamed_episodes(arrays, columns)
+    return recording
+
+
+def _stated_lengths(arrays: Arrays) -> np.ndarray | None:
+    for key, array in arrays.items():
+        if array.shape and _LENGTHS.fullmatch(plain(key)):
+            return array[:].reshape(-1)
+        if array.ndim == 1 and _ENDS.fullmatch(plain(key)):
+            return np.diff(array[:].astype(np.int64), prepend=0)
+    return None
+
+
+def _masked_lengths(arrays: Arrays, columns: Columns) -> np.ndarray | None:
+    """From a mask over [episodes, steps] that is 1 for the steps in use and then 0."""
+    shape = columns.action.shape[:2]
+    for key, array in arrays.items():
+        if plain(key) in _MASKS and array.shape in (shape, (*shape, 1)):
+            mask = array[...].reshape(shape)
+            lengths = np.count_nonzero(mask, axis=1)
+            if not mask.all() and np.array_equal(mask, np.arange(shape[1]) < lengths[:, None]):
+                return lengths
+    return None
+
+
+def _lengths_from_rows(columns: Columns, count: int) -> np.ndarray | None:
+    """Where the actions' flags or labels show exactly `count` episodes."""
+    ends = np.arange(len(columns.action)) == len(columns.action) - 1
+    for role in ENDINGS:
+        if (flags := columns.flags(role)) is not None and flags.shape == ends.shape:
+            ends |= flags
+    if (ids := columns.others.get("episode")) is not None and ids.shape == ends.shape:
+        ends[:-1] |= ids[1:] != ids[:-1]
+    return np.diff(np.flatnonzero(ends), prepend=-1) if ends.sum() == count else None
+
+
+def _refuse_unnamed_episodes(arrays: Arrays, columns: Columns) -> None:
+    """Reading many episodes as one would invent a transition at each boundary."""
+    count, used = len(columns.action), [*columns.obs.values(), columns.action, *columns.others.values()]
+    for key, array in arrays.items():
+        if not 1 < len(array) == np.prod(array.shape) or any(array is other for other in used):
+            continue
+        values = array[:].reshape(-1)
+        if looks_like_boundaries(values) if len(values) == count else count in (values.sum(), values[-1]):
+            raise DataError(
+                f"Nothing marks its episodes, but {key!r} looks as if it did. Name an array that numbers them "
+                "with episode=, or one that flags their first rows with first=. Flags on their last rows are "
+                "called 'done', and their sizes 'lengths'. If it is all one episode, give it 'lengths'."
+            )
+
+
+def _is_time_first_with_last_obs(columns: Columns) -> bool:
+    """A vector environment's [T+1, envs, ...] observations, with a reward or a flag for each of [T, envs]."""
+    shape = columns.action.shape[:2]
+    if len(shape) < 2 or shape[1] == 1:
+        return False
+    numbers = (columns.others[role] for role in ("reward", *ENDINGS) if role in columns.others)
+    return any(array.shape == shape for array in numbers) and all(
+        part.shape[:2] == (shape[0] + 1, shape[1]) for part in columns.obs.values()
+    )
 
 
 def _recognised(arrays: Arrays) -> str | None:
@@ -78,7 +155,7 @@ def _has_episode_axis(columns: Columns) -> bool:
 
 def _ends_early(columns: Columns) -> bool:
     count = len(columns.action)
-    flags = [columns.flags(role) for role in ("terminated", "truncated", "done")]
+    flags = [columns.flags(role) for role in ENDINGS]
     several = "episode" in columns.others and len(np.unique(columns.others["episode"])) > 1
     first = columns.flags("first")
     early = any(len(each) == count and each[:-1].any() for each in flags if each is not None)
@@ -110,72 +187,37 @@ def _read_packed(columns: Columns, lengths: np.ndarray, request: Request) -> Rec
 def _read_stacked(columns: Columns, lengths: np.ndarray | None, request: Request) -> Recording:
     """[episodes, T+1, ...] and [episodes, T, ...]. Steps past a length or an ending are padding."""
     count, steps = columns.action.shape[:2]
-    if lengths is None:
-        ended = np.zeros((count, steps), bool)
-        for role in ("terminated", "truncated", "done"):
-            if (flags := columns.flags(role)) is not None and len(flags) == ended.size:
-                ended |= flags.reshape(ended.shape)
-        ended[:, -1] = True
-        lengths = ended.argmax(axis=1) + 1
-    _refuse_bad_lengths(lengths, count, steps)
-    columns = columns.mapped(lambda array: _unpadded(array, lengths, steps))
+    if lengths is None and stacks.goes_on_after_endings(columns):
+        return _read_streams(columns, request)
+    lengths = stacks.lengths_before_padding(columns) if lengths is None else lengths
+    stacks.refuse_bad_lengths(lengths, count, steps)
+    columns = columns.mapped(lambda array: stacks.unpadded(array, lengths, steps))
     return _read_packed(columns, lengths, request)
 
 
-def _refuse_bad_lengths(lengths: np.ndarray, count: int, steps: int) -> None:
-    if len(lengths) != count or lengths.min() < 0 or lengths.max() > steps:
-        raise DataError(f"Its lengths do not fit {count} episodes of up to {steps} actions. Repair them.")
+def _read_streams(columns: Columns, request: Request) -> Recording:
+    """[envs, T+1, ...] from environments that reset themselves."""
+    columns.obs = {key: part[:, :-1] for key, part in columns.obs.items()}
+    count, steps = columns.action.shape[:2]
+    return _read_unrolled(columns, np.full(count, steps), request, "transitions")
 
 
-def _unpadded(array: Any, lengths: np.ndarray, steps: int) -> Any:
-    """The steps in use, end to end. Only the episodes that hold the rows asked for are read."""
-    if array.ndim < 2 or (array.shape[1] == 1 and steps > 1):
-        return array  # one value an episode
-    if len(array) != len(lengths) or array.shape[1] - steps not in (0, 1):
-        raise DataError(f"An array has shape {array.shape}, but the actions have {(len(lengths), steps)}.")
-    used = lengths.astype(np.int64) + array.shape[1] - steps
-    stops = np.cumsum(used)
-
-    def read(start: int, stop: int) -> np.ndarray:
-        low, high = np.searchsorted(stops, [start, stop - 1], side="right")
-        base = stops[low] - used[low]
-        rows = array[low : high + 1][np.arange(array.shape[1]) < used[low : high + 1, None]]
-        return rows[start - base : stop - base]
-
-    if isinstance(array, np.ndarray):
-        return read(0, stops[-1])
-    return LazyArray(array.path, array.name, (stops[-1], *array.shape[2:]), array.dtype, read)
-
-
-def _read_unrolled(columns: Columns, lengths: np.ndarray | None, request: Request) -> Recording:
+def _read_unrolled(
+    columns: Columns, lengths: np.ndarray | None, request: Request, recognised: str | None = None
+) -> Recording:
     """As many observations as actions: [episodes, steps, ...], or a vector environment's [steps, envs]."""
     shape = columns.action.shape[:2]
     columns = columns.mapped(
         lambda array: np.broadcast_to(array[:][:, None], shape) if array.shape == shape[:1] else array[...]
     )
     columns.others = {role: array for role, array in columns.others.items() if array.ndim}
-    if lengths is None and _time_comes_first(columns):
+    if lengths is None and stacks.time_comes_first(columns):
         columns = columns.mapped(lambda array: array.swapaxes(0, 1))
     count, steps = columns.action.shape[:2]
     lengths = np.full(count, steps) if lengths is None else lengths
-    _refuse_bad_lengths(lengths, count, steps)
-    for role in ("terminated", "truncated", "done"):
+    stacks.refuse_bad_lengths(lengths, count, steps)
+    for role in ENDINGS:
         if role in columns.others and columns.others[role].strides[1] == 0:  # one flag an episode
             columns.others[role] = columns.others[role] * (np.arange(steps) == lengths[:, None] - 1)
-    columns = columns.mapped(lambda array: _unpadded(array, lengths, steps))
-    return flat.read(columns, request, None, (np.cumsum(lengths) - lengths)[lengths > 0])
-
-
-def _time_comes_first(columns: Columns) -> bool:
-    if columns.action.shape[1] == 1:
-        return True
-    if columns.next_obs is not None:
-        key = next(iter(columns.obs))
-        before, after = columns.obs[key], columns.next_obs[key]
-        along_second = np.mean(after[:, :-1] == before[:, 1:])
-        return len(before) > 1 and bool(np.mean(after[:-1] == before[1:]) > along_second)
-    first = columns.flags("first")
-    if first is None:
-        return False
-    first = first.reshape(columns.action.shape[:2])
-    return bool(first[0].all() and not first[:, 0].all())
+    columns = columns.mapped(lambda array: stacks.unpadded(array, lengths, steps))
+    return flat.read(columns, request, recognised, (np.cumsum(lengths) - lengths)[lengths > 0])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from worldgauge.data.formats.columns import Columns, blank_rows, label
+from worldgauge.data.formats.columns import ENDINGS, Columns, blank_rows, label
 from worldgauge.errors import DataError
 
 _BLOCK = 1 << 22  # elements compared at a time
@@ -15,15 +15,19 @@ def find_starts(columns: Columns, opens: np.ndarray | None, notes: list[str]) ->
     if opens is not None:
         new[opens] = True
     if "episode" in columns.others:
-        columns = _in_order(columns, new)
+        columns = _in_order(columns, new, notes)
         ids = np.asarray(columns.others["episode"]).reshape(-1)
         new[1:] |= ids[1:] != ids[:-1]
     if (first := columns.flags("first")) is not None:
         new |= first
     else:
         new[1:] |= _closing_rows(columns)
-    if (steps := _counter(columns)) is not None:
-        jumps = (np.diff(steps) != 1) & ~new[1:]
+    if "seed" in columns.others:
+        seeds = np.asarray(columns.others["seed"], float).reshape(-1)
+        reseeded = np.abs(np.diff(seeds)) > 0
+        new[1:] |= reseeded & (2 * reseeded.sum() < len(seeds))
+    if (jumps := _clock_jumps(columns)) is not None:
+        jumps &= ~new[1:]
         if jumps.any():
             name = columns.keys["step"]
             notes.append(f"{name!r} jumps at {jumps.sum()} rows, so a new episode starts at each.")
@@ -36,7 +40,7 @@ def _closing_rows(columns: Columns) -> np.ndarray:
     blank = blank_rows(columns.action)
     numbered = "episode" in columns.others
     closes = np.zeros(len(blank) - 1, bool)
-    for role in ("terminated", "truncated", "done"):
+    for role in ENDINGS:
         if (flags := columns.flags(role)) is not None:
             # Where a row with no action closes the episode, the flag may stand one row above it.
             ends = flags[:-1] & ~(blank[1:] & blank[-1])
@@ -47,15 +51,22 @@ def _closing_rows(columns: Columns) -> np.ndarray:
     return closes
 
 
-def _counter(columns: Columns) -> np.ndarray | None:
-    """The step column, where it mostly counts up by one."""
+def _clock_jumps(columns: Columns) -> np.ndarray | None:
+    """For each row but the last, whether a column that mostly rises turns back or skips a beat after it."""
     if "step" not in columns.others or len(columns.action) < 2:
         return None
-    steps = np.asarray(columns.others["step"], float).reshape(-1)
-    return steps if np.mean(np.diff(steps) == 1) >= 0.5 else None
+    rises = np.diff(np.asarray(columns.others["step"], float).reshape(-1))
+    if np.mean(rises == 1) >= 0.5:
+        return rises != 1
+    if np.mean(rises > 0) < 0.75:
+        return None
+    beats = rises / np.median(rises[rises > 0])
+    # A gap shows a missing row only where the clock is the simulator's, which does not jitter.
+    is_regular = np.mean(np.abs(beats[rises > 0] - 1) < 1e-3) >= 0.9
+    return (rises < 0) | (is_regular & (beats > 1.5))
 
 
-def _in_order(columns: Columns, opens: np.ndarray) -> Columns:
+def _in_order(columns: Columns, opens: np.ndarray, notes: list[str]) -> Columns:
     """Bring together episodes that were logged in turns, or whose rows were sorted by something else."""
     ids = np.asarray(columns.others["episode"]).reshape(-1)
     _, first_row, number = np.unique(ids, return_index=True, return_inverse=True)
@@ -69,11 +80,12 @@ def _in_order(columns: Columns, opens: np.ndarray) -> Columns:
         steps = np.asarray(columns.others["step"], float).reshape(-1)
         by_step = np.lexsort((steps, episode))
         rises = np.diff(steps[by_step])[np.diff(episode[by_step]) == 0]
-        if numbered := bool((rises > 0).all() and (not together or (rises == 1).all())):
+        backwards = (np.diff(steps)[np.diff(episode) == 0] < 0).all()
+        if numbered := bool((rises > 0).all() and (not together or backwards or (rises == 1).all())):
             order = by_step
     if not together and not numbered:
         closed = blank_rows(columns.action)[runs - 1].all()
-        if closed or _counter(columns) is not None or "first" in columns.others:
+        if closed or _clock_jumps(columns) is not None or "first" in columns.others:
             return columns  # another episode under an old number, as where two logs were joined
         if columns.next_obs is None and len(runs) < len(ids) / 2:
             again = runs[
@@ -86,6 +98,7 @@ def _in_order(columns: Columns, opens: np.ndarray) -> Columns:
             )
     if (np.diff(order) == 1).all():
         return columns
+    notes.append(f"Its rows were sorted by {columns.keys['step' if numbered else 'episode']!r}.")
     return columns.mapped(lambda array: np.asarray(array)[order])
 
 
@@ -127,20 +140,16 @@ def _follows(columns: Columns) -> np.ndarray:
     return same
 
 
-def holds_resets(columns: Columns, stops: np.ndarray) -> bool:
-    """Whether an environment that resets itself put each new start where the last observation belongs."""
-    if len(stops) < 2 or columns.next_obs is None:
+def looks_like_boundaries(values: np.ndarray) -> bool:
+    """Whether a column that nobody named numbers episodes, counts their steps or flags their ends."""
+    if values.ndim > 1 or len(values) < 4:
         return False
-    ends = stops[:-1][:200] - 1
-    inner = np.setdiff1d(np.linspace(0, ends[-1], 500).astype(int), ends)
-    jumps = []
-    for key, before in columns.obs.items():
-        after = columns.next_obs[key]
-        if not inner.size or not np.array_equal(after[ends], before[ends + 1]):
-            return False
-        moves = [
-            np.abs(after[rows].astype(float) - before[rows]).reshape(len(rows), -1) for rows in (ends, inner)
-        ]
-        # One long run that was cut into episodes also follows on, but it does not jump at the cuts.
-        jumps.append((np.median(moves[0], axis=0) > 2 * np.quantile(moves[1], 0.75, axis=0)).any())
-    return any(jumps)
+    runs, distinct = np.count_nonzero(values[1:] != values[:-1]) + 1, len(np.unique(values))
+    if 1 < runs == distinct <= len(values) / 2:
+        return True
+    if distinct < 2 or values.dtype.kind not in "biuf":
+        return False
+    opening, closing = (np.flatnonzero(values == values[row]) for row in (0, -1))
+    restarts = len(opening) > 1 and np.diff(opening).min() > 1 and opening[-1] < len(values) - 1
+    closes = distinct == 2 and len(closing) > 1 and np.diff(closing, prepend=-1).min() > 2
+    return bool((restarts and values[0] in (0, 1)) or (closes and values[-1] in (0, 1)))

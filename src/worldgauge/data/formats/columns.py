@@ -34,7 +34,9 @@ USUAL_NAMES = {
     "seed": ("episode_seed", "seed", "seeds"),
     "discount": ("discount",),
 }
+ENDINGS = ("terminated", "truncated", "done")
 _PER_STEP_NUMBERS = [role for role in USUAL_NAMES if role not in ("obs", "next_obs", "action")]
+_SETTINGS = ("step", "discount")
 
 # What Dreamer's replay keeps beside the observation.
 _BOOKKEEPING = ("logprob", "stepid", "id", "reset", "consec", "deter", "stoch", "logit")
@@ -119,7 +121,8 @@ def columns_of(arrays: Mapping[str, Any], skipped: Mapping[str, str], request: R
         obs = inner
     if not obs:
         raise _missing("obs", arrays, skipped)
-    others = {role: arrays[key] for role, key in keys.items()}
+    # A single number under such a name is a setting of the run.
+    others = {role: arrays[key] for role, key in keys.items() if arrays[key].shape or role not in _SETTINGS}
     return Columns(obs, side_by_side(action), after if after.keys() == obs.keys() else None, others, keys)
 
 
@@ -152,6 +155,9 @@ def _top_level_fields(arrays: Mapping[str, Any], keys: dict[str, str], acting: l
 def _missing(role: str, arrays: Iterable[str], skipped: Mapping[str, str]) -> DataError:
     if key := usual(role, skipped):
         return DataError(f"{key!r} {skipped[key]}. Save it as a plain numeric array.")
+    if skipped and not list(arrays):
+        key = next(iter(skipped))
+        return DataError(f"{key!r} {skipped[key]}. Save plain numeric arrays, as numpy.savez does.")
     return DataError(f"No array has a usual name for {role}. Name it with {role}=. It has {some(arrays)}.")
 
 

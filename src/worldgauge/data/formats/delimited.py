@@ -1,6 +1,8 @@
 """CSV and its kin, as people and spreadsheets save them."""
 
+import codecs
 import csv
+import gzip
 import io
 import itertools
 import json
@@ -8,6 +10,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,6 +28,21 @@ _EMPTY = ("", "nan", "na", "n/a", "#n/a", "null", "none", "<na>")
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 _EXACT_FLOATS = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
 _GROUPED = r"[+-]?[1-9]\d{0,2}(?:%s\d{3})+"
+_AS_WINDOWS = "worldgauge.cp1252"
+
+
+def _as_windows(error: Any) -> tuple[str, int]:
+    """Bytes that are not Unicode, such as the ° in a header that Excel saved."""
+    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+
+
+codecs.register_error(_AS_WINDOWS, _as_windows)
+
+
+def _opened(path: Path) -> Any:
+    with path.open("rb") as file:
+        is_packed = file.read(2) == b"\x1f\x8b"
+    return gzip.open(path) if is_packed else path.open("rb")
 
 
 class TextTable:
@@ -32,8 +50,8 @@ class TextTable:
 
     def __init__(self, path: Path, wanted: Sequence[str]) -> None:
         with (
-            path.open("rb") as raw,
-            io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), "replace") as file,
+            _opened(path) as raw,
+            io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)), _AS_WINDOWS) as file,
         ):
             if "\0" in file.read(4096):
                 raise DataError(
@@ -47,6 +65,7 @@ class TextTable:
             pieces = ["".join(lines[above + 1 :]) + file.read(PIECE) + file.readline()]
             pieces += iter(lambda: file.read(PIECE) + file.readline(), "")
         self.columns = [name.strip() for name in header]
+        self.is_closed = pieces[-1].endswith("\n")
         self._cells = self._parse(pieces, above)
 
     def _parse(self, pieces: list[str], above: int) -> pd.DataFrame:

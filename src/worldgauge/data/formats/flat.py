@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from worldgauge.data.formats.boundaries import find_starts, holds_resets, split_where_the_chain_breaks
-from worldgauge.data.formats.columns import Columns, blank_rows, label
+from worldgauge.data.formats.boundaries import find_starts, split_where_the_chain_breaks
+from worldgauge.data.formats.columns import ENDINGS, Columns, blank_rows, label
 from worldgauge.data.formats.conventions import convention_of
 from worldgauge.data.formats.recording import LAST_ACTION_NOTE, Recording, Request, plain
+from worldgauge.data.formats.resets import Reset, reset_of
 from worldgauge.data.formats.rows import LEAVES, TIMINGS, Rows
 from worldgauge.errors import DataError
 
@@ -34,10 +35,15 @@ def read(
     format = convention_of(columns, starts, stops, request.format, recognised)
     timing = TIMINGS[format]
     whole = np.full(len(starts), columns.next_obs is not None)
-    if columns.next_obs is not None and holds_resets(columns, stops):
-        whole[:-1] = False
-        notes.append("Each episode's last next observation is the next episode's first, so it is left out.")
     last_is_blank = blank_rows(columns.action)[stops - 1]
+    flagged = _flagged(columns, stops - 1)
+    followed = (stops < len(columns.action)) & ~np.isin(stops, () if opens is None else opens)
+    ends = followed & (whole | flagged)
+    may_reset = timing == LEAVES and format != "d4rl" and not last_is_blank.any()
+    reset = reset_of(columns, stops[ends] - 1) if may_reset or whole.any() else None
+    notes += [reset.value] if reset else []
+    if reset is Reset.SAME_STEP:
+        whole &= ~(followed | flagged)
     if timing == LEAVES and columns.next_obs is None and not last_is_blank.all():
         notes.append(LAST_ACTION_NOTE)
     tags = _tags(columns, starts)
@@ -48,11 +54,21 @@ def read(
                 "observation after it. Correct what marks its episode, or remove the row."
             )
         notes.append(f"{len(lone)} episodes of one row hold no transition, and are left out.")
-    tags["terminated"] = _endings(columns, stops, whole | last_is_blank | (timing != LEAVES), format)
+    # The row that only resets holds the last observation of the episode above it.
+    regained = ends & (reset is Reset.NEXT_STEP)
+    tags["terminated"] = _endings(
+        columns, stops, whole | regained | last_is_blank | (timing != LEAVES), format
+    )
+    starts, stops = starts + np.roll(regained, 1), stops + (regained & ~whole)
     rows = Rows(
         columns.obs, columns.action, starts, stops, columns.others.get("reward"), columns.next_obs, tags
     )
     return Recording(format, rows.episodes(timing, request, whole), notes)
+
+
+def _flagged(columns: Columns, rows: np.ndarray) -> np.ndarray:
+    every = [flags[rows] for role in ENDINGS if (flags := columns.flags(role)) is not None]
+    return np.logical_or.reduce([np.zeros(len(rows), bool), *every])
 
 
 def _refuse_unequal_rows(columns: Columns) -> None:
@@ -92,7 +108,7 @@ def _endings(columns: Columns, stops: np.ndarray, complete: np.ndarray, format: 
 
 def endings(columns: Columns, at_end: Callable[[str], np.ndarray | None], count: int) -> list[bool | None]:
     """`Episode.terminated` for each episode, given each kind of flag at the episodes' ends."""
-    terminated, truncated, done = map(at_end, ("terminated", "truncated", "done"))
+    terminated, truncated, done = map(at_end, ENDINGS)
     if truncated is None and plain(columns.keys.get("terminated")) in _MAY_MERGE:
         terminated, done = None, terminated
     if terminated is None and truncated is not None and done is not None:

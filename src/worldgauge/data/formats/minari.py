@@ -18,7 +18,7 @@ from worldgauge.errors import DataError
 def episode_names(root: Node) -> list[str]:
     """The episodes' groups in order, and none where the file is not Minari's."""
     names = sorted((name for name in root.names() if re.fullmatch(r"episode_\d+", name)), key=natural_order)
-    return names if names and "observations" in root[names[0]] else []
+    return names if names and all(key in root[names[0]] for key in ("observations", "terminations")) else []
 
 
 def read_hdf5(root: Node, request: Request) -> Recording:

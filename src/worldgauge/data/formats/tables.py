@@ -1,5 +1,6 @@
 """Tables whose columns the caller names: CSV and its kin, Parquet and Arrow."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -9,21 +10,28 @@ import numpy as np
 from worldgauge.data.access import some
 from worldgauge.data.episodes import Episode
 from worldgauge.data.formats import arrow, flat
-from worldgauge.data.formats.columns import USUAL_NAMES, Columns, other_keys, usual
+from worldgauge.data.formats.boundaries import looks_like_boundaries
+from worldgauge.data.formats.columns import USUAL_NAMES, Columns, blank_rows, other_keys, usual
 from worldgauge.data.formats.recording import Recording, Request, find, plain
 from worldgauge.errors import DataError
 
 _MARKERS = ("episode", "first", "terminated", "truncated", "done")
+_ENVIRONMENTS = ("env", "env_id", "env_idx", "env_index")
+_CLOCKS = ("time", "timestamp", "time_s", "sim_time")
 
 
 class Table(Protocol):
     columns: list[str]
+    is_closed: bool
+    """False where the last cell may have been cut short."""
 
     def numbers(self, name: str) -> np.ndarray: ...
     def labels(self, name: str) -> np.ndarray: ...
 
 
 class ArrowTable:
+    is_closed = True
+
     def __init__(self, path: Path) -> None:
         self._table = arrow.read_table(path)
         self.columns: list[str] = self._table.column_names
@@ -47,12 +55,20 @@ def read(path: Path, is_text: bool, request: Request) -> Recording:
     table = _open(path, is_text, request)
     seen, acting = (_columns_for(role, table, request) for role in ("obs", "action"))
     keys = other_keys(table.columns, request, [*seen, *acting])
+    if "step" not in keys and (clock := _clock(table, [*seen, *acting, *keys.values()])):
+        keys["step"] = clock
     others = _other_columns(table, keys, request)
     following = [_next_of(name, table) for name in seen]
     after = {"": _stacked(table, list(filter(None, following)))} if all(following) else None
     action = _stacked(table, acting)
+    if not table.is_closed and (blank := blank_rows(action)).any() and not blank[[0, -1]].any():
+        raise DataError(
+            "Its last line has no line end and, unlike the other episodes' last rows, an action. So the file is "
+            "cut off: copy it again, or end the line if it is whole."
+        )
     columns = Columns({"": _stacked(table, seen)}, action, after, others, keys)
-    recording = flat.read(columns, request, "table")
+    columns, opens = _by_environment(columns, table, [*seen, *acting])
+    recording = flat.read(columns, request, "table", opens)
     if len(recording.episodes) == 1 and request.select is None and not others.keys() & _MARKERS:
         _refuse_unnamed_episodes(table, {*seen, *acting, *keys.values()})
     if _is_discrete(action):
@@ -69,6 +85,31 @@ def _open(path: Path, is_text: bool, request: Request) -> Table:
 
     named = [name for names in request.named().values() for name in names]
     return TextTable(path, named or [*USUAL_NAMES["obs"], *USUAL_NAMES["action"]])
+
+
+def _by_environment(columns: Columns, table: Table, taken: list[str]) -> tuple[Columns, np.ndarray | None]:
+    """Part the rows of environments that were logged in turns. It gives each one's first row too."""
+    name = next((name for name in table.columns if plain(name) in _ENVIRONMENTS and name not in taken), None)
+    if name is None:
+        return columns, None
+    try:
+        number = np.unique(table.labels(name), return_inverse=True)[1]
+    except DataError:
+        return columns, None
+    if 2 * np.count_nonzero(np.diff(number)) >= len(number):
+        order = np.argsort(number, kind="stable")
+        columns, number = columns.mapped(lambda array: array[order]), number[order]
+    return columns, np.flatnonzero(np.diff(number, prepend=-1))
+
+
+def _clock(table: Table, taken: list[str]) -> str | None:
+    """A column of times that runs one way. One that holds durations does not."""
+    for name in (name for name in table.columns if plain(name) in _CLOCKS and name not in taken):
+        with suppress(DataError):
+            signs = np.sign(np.diff(table.numbers(name).astype(float), axis=0))
+            if signs.ndim == 1 and abs(signs.sum()) > max(0.5 * np.abs(signs).sum(), 4):
+                return name
+    return None
 
 
 def _other_columns(table: Table, keys: dict[str, str], request: Request) -> dict[str, np.ndarray]:
@@ -134,15 +175,7 @@ def _refuse_unnamed_episodes(table: Table, used: set[str]) -> None:
             values = table.labels(name)
         except DataError:
             continue
-        if values.ndim > 1 or len(values) < 4:
-            continue
-        runs, distinct = np.count_nonzero(values[1:] != values[:-1]) + 1, len(np.unique(values))
-        numbers_episodes = 1 < runs == distinct <= len(values) / 2
-        opening = np.flatnonzero(values == values[0])
-        restarts = (
-            distinct > 1 and len(opening) > 1 and np.diff(opening).min() > 1 and opening[-1] < len(values) - 1
-        )
-        if numbers_episodes or (restarts and values[0] in (0, 1)):
+        if looks_like_boundaries(values):
             raise DataError(
                 f"Nothing marks its episodes, but the column {name!r} looks as if it did. Name the column "
                 "that numbers them with episode=, or the one that flags their first rows with first=. If "

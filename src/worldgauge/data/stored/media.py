@@ -1,6 +1,7 @@
 """Videos and image sequences as arrays of frames."""
 
 import io
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,6 +15,7 @@ from worldgauge.errors import DataError
 
 VIDEO_SUFFIXES = {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif"}
 IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff"}
+_NUMBERED = re.compile(r"(.*?)(\d+)\D*")
 
 Clip = Path | list[Path]
 """A video, or the images of a sequence."""
@@ -40,6 +42,18 @@ class Clips(LazyArray):
         whole = (len(clips), int(self.lengths.max()), *shapes[0][1:], 3)
         super().__init__(path, "frames", whole, np.uint8, self._decode)
 
+    def refuse_gaps(self) -> None:
+        for clip in self._clips:
+            if isinstance(clip, list):
+                _refuse_gaps(clip)
+
+    def as_stills(self) -> "Clips":
+        """Each image of a single sequence as a clip of its own. Other clips stay as they are."""
+        first, *others = self._clips
+        if others or isinstance(first, Path):
+            return self
+        return Clips(self.path, {image.stem: [image] for image in first})
+
     def _decode(self, start: int, stop: int) -> np.ndarray:
         block = np.zeros((stop - start, *self.shape[1:]), np.uint8)
         for row, clip, length in zip(block, self._clips[start:stop], self.lengths[start:stop], strict=True):
@@ -57,7 +71,7 @@ def open_video(path: Path, stack: ExitStack) -> Arrays:
 
 
 def clips_in(folder: Path) -> dict[str, Clip]:
-    """A folder's videos, and its subfolders of images. Failing both, its own images are one clip."""
+    """A folder's videos, and its subfolders of images. Failing both, its own images."""
     clips: dict[str, Clip] = {}
     for entry in listing(folder):
         name, clip = (entry.name, _images_in(entry)) if entry.is_dir() else (entry.stem, entry)
@@ -66,8 +80,32 @@ def clips_in(folder: Path) -> dict[str, Clip]:
                 raise DataError(f"Two clips are both called {name!r}. Remove or rename one.")
             clips[name] = clip
     if not clips and (images := _images_in(folder)):
-        clips[folder.resolve().name] = images
+        return {name or folder.resolve().name: clip for name, clip in _sequences(images).items()}
     return clips
+
+
+def _sequences(images: list[Path]) -> dict[str, list[Path]]:
+    """One folder's images, as several clips where they are called a_0, a_1, b_0, b_1 and so on."""
+    named: dict[str, list[Path]] = {}
+    for image in images:
+        named.setdefault(_numbered(image)[0], []).append(image)
+    firsts = {_numbered(clip[0])[1] for clip in named.values()}
+    return named if len(named) > 1 and len(firsts) == 1 and len(named) < len(images) else {"": images}
+
+
+def _numbered(image: Path) -> tuple[str, int]:
+    """A file's name before its last number, and that number."""
+    match = _NUMBERED.fullmatch(image.stem)
+    return (match[1].rstrip("_-. "), int(match[2])) if match else (image.stem, -1)
+
+
+def _refuse_gaps(images: list[Path]) -> None:
+    rises = np.diff([float(_numbered(image)[1]) for image in images])
+    if (rises == 1).sum() > (rises > 1).sum() and (gaps := np.flatnonzero(rises > 1)).size:
+        before, after = images[gaps[0] : gaps[0] + 2]
+        raise DataError(
+            f"{before.parent}: A frame is missing between {before.name} and {after.name}. Copy or write it again."
+        )
 
 
 def _images_in(folder: Path) -> list[Path]:
@@ -79,8 +117,16 @@ def _clip_shape(clip: Clip) -> tuple[int, int, int]:
         height, width, _ = _rgb_image(clip[0]).shape
         return len(clip), height, width
     with reading(clip), _opened(clip) as video:
+        if not video.streams.video:
+            raise EOFError("it has no video stream")
         stream = video.streams.video[0]
-        count = sum(packet.size > 0 and not packet.is_discard for packet in video.demux(stream))
+        shown = [each.duration for each in video.demux(stream) if each.size > 0 and not each.is_discard]
+        count = len(shown)
+        if video.format.name == "gif" and count > 2 and max(shown[:-1]) >= 2 * min(shown[:-1]) > 0:
+            raise DataError(
+                "Its frames last unequally long, as where equal frames were merged into one. Save the clip as "
+                "a video or as images."
+            )
         # An MP4's index lists its frames, which shows a file that was cut off behind the index.
         if count == 0 or ("mp4" in video.format.name and _packets_missing(stream, count, clip)):
             raise EOFError(f"{count} of its {stream.frames} frames are there")

@@ -46,6 +46,9 @@ class _Mapped:
                 "It holds pickled objects, which are never loaded. Save a tensor or a dict of tensors."
             ) from error
         self.entries = flatten(content if isinstance(content, Mapping) else {self.path.stem: content})
+        for name, entry in self.entries.items():  # such as the lengths, as a plain list
+            if isinstance(entry, list | tuple) and entry and set(map(type, entry)) <= {bool, int, float}:
+                self.entries[name] = self.torch.from_numpy(np.array(entry))
         self.bytes_read = 0
 
     def as_array(self, tensor: Any) -> np.ndarray:

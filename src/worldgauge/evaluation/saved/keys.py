@@ -33,9 +33,8 @@ _ROLES = {
     "target_latent": "posterior",
     "target_features": "posterior_features",
 }
-_SIDES = dict.fromkeys((PREDICTION, "predictions", "pred"), PREDICTION) | dict.fromkeys(
-    (TARGET, "targets"), TARGET
-)
+_SIDES = dict.fromkeys((PREDICTION, "predictions", "predicted", "pred", "preds", "y_pred"), PREDICTION)
+_SIDES |= dict.fromkeys((TARGET, "targets", "true", "truth", "ground_truth", "gt", "y_true"), TARGET)
 _SPELLINGS = {f"{name}s": name for name in ("action", "reward", "value", "start", *LABELS)}
 _SPELLINGS |= {"length": "lengths", "frames": "obs"}
 _OBSERVED = (

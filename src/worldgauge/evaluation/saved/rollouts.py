@@ -137,7 +137,7 @@ class Saved:
         return heads
 
     def _clips(self) -> Iterator[tuple[str, str, SavedHead]]:
-        for role in (*_ARRAYS, *_FORECASTS):
+        for role in (TARGET, TRUE_OTHER, *_FORECASTS, "context"):
             yield from ((role, key, head) for key, head in self.heads.get(role, {}).items() if head.clips)
 
     def _match_clips(self) -> tuple[str, ...]:
@@ -145,7 +145,11 @@ class Saved:
         names: tuple[str, ...] = ()
         first = ""
         for role, key, head in list(self._clips()):
+            if head.clips and role == "context" and any(each.shape[0] > 1 for each in self.parts(TARGET)):
+                stills = head.clips.as_stills()
+                head = replace(head, arrays=[Stored(stills)], whole_shape=stills.shape)
             assert head.clips is not None
+            head.clips.refuse_gaps()
             own = {name: row for row, name in enumerate(head.clips.names)}
             names, first = names or head.clips.names, first or head.place
             if len(own) == len(names) == 1:  # two single videos need not share a name
@@ -165,6 +169,13 @@ class Saved:
 
     def _check_clip_lengths(self) -> None:
         ours, theirs = self.clip_lengths(PREDICTION), self.clip_lengths(TARGET)
+        for role, own, other in ((PREDICTION, ours, theirs), (TARGET, theirs, ours)):
+            beside_array = other is None and {PREDICTION, TARGET} <= self.heads.keys()
+            if beside_array and "lengths" not in self.entries and own is not None and own.min() < own.max():
+                raise DataError(
+                    f"The clip {self.names[own.argmin()]!r} has {own.min()} frames in {self.place(role)}, and "
+                    f"the array beside it {own.max()}. Copy it again if it is cut off, or else give lengths=."
+                )
         if ours is not None and theirs is not None and (ours != theirs).any():
             row = int((ours != theirs).argmax())
             raise DataError(

@@ -2,6 +2,7 @@
 
 import os
 import time
+import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
@@ -16,6 +17,7 @@ from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.evaluation.arguments import as_episodes, checked_options
 from worldgauge.evaluation.assembly import assemble, describe
 from worldgauge.evaluation.saved.checks import run_checks
+from worldgauge.evaluation.saved.doubts import doubts
 from worldgauge.evaluation.saved.keys import PREDICTION, TARGET, Entries
 from worldgauge.evaluation.saved.rollouts import Saved
 from worldgauge.evaluation.saved.study import SavedStudy, saved_study
@@ -88,6 +90,9 @@ def score(
             Saved(entries, episodes, sample_axis), episodes, options, open_loop, names, angles
         )
         study.progress = advance
+        notes = doubts(study)
+        for note in notes:
+            warnings.warn(note, stacklevel=2)
         results = run_checks(study, chosen)
         if checks is None and not results.outcomes:
             raise DataError(
@@ -96,8 +101,10 @@ def score(
             )
         data = _describe(study, prediction if target is None else target)
 
-    if entries.unread and results.outcomes:
-        next(iter(results.outcomes.values())).notes.append(f"Not read: {'; '.join(entries.unread[:20])}.")
+    if entries.unread:
+        notes.append(f"Not read: {'; '.join(entries.unread[:20])}.")
+    if results.outcomes:
+        next(iter(results.outcomes.values())).notes.extend(notes)
     schedule = {"horizon": study.schedule.horizon, "particles": study.schedule.particles}
     settings = {"checks": [check.name for check in chosen], **schedule, **asdict(options)}
     name = (Path(prediction).stem if _is_path(prediction) else "rollouts") if name is None else str(name)

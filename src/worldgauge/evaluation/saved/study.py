@@ -16,7 +16,7 @@ from worldgauge.evaluation.saved.episodes import Placement, RolloutEpisodes, in_
 from worldgauge.evaluation.saved.keys import PREDICTION, TARGET
 from worldgauge.evaluation.saved.rollouts import POSTERIOR, PRIOR, Saved
 from worldgauge.models.baselines import FittedDynamics, Transitions
-from worldgauge.models.layout import MOST_DIMENSIONS
+from worldgauge.models.layout import MOST_DIMENSIONS, Field
 from worldgauge.rollout.blocks import Block
 from worldgauge.rollout.engine import Rollouts, Schedule
 from worldgauge.rollout.traits import Traits
@@ -220,6 +220,7 @@ def _require_range(study: SavedStudy) -> None:
     saved, span = study.saved, study.options.data_range
     for part in study.layout.fields if PREDICTION in saved.heads else ():
         if not part.is_image:
+            _refuse_misshapen_frames(study, part)
             continue
         head = saved.heads[PREDICTION][part.key]
         truth = saved.place(TARGET) if TARGET in saved.heads else "the target"
@@ -240,7 +241,28 @@ def _require_range(study: SavedStudy) -> None:
                 "1 for values from 0 to 1, 2 for −1 to 1, or 255."
             )
         dimension = study.layout.keys.index(part.key)
-        if span and (reach := study.scale.high[dimension] - study.scale.low[dimension]) > 2 * span:
+        low, high = study.scale.low[dimension], study.scale.high[dimension]
+        # Noise may carry frames a little past their range, and dark ones fill little of it.
+        too_small = span and high - low > (1.4 if low < -span / 2 else 2) * span
+        too_large = span and span > 100 and not part.uint8 and -1.01 < low < high < 1.01
+        if too_small or too_large:
             raise DataError(
-                f"data_range is {span:g}, but the frames of {truth} span {reach:.3g}. Give their range."
+                f"data_range is {span:g}, but the frames of {truth} span {high - low:.3g}. Give their range."
             )
+
+
+def _refuse_misshapen_frames(study: SavedStudy, part: Field) -> None:
+    """Arrays that are plainly frames, but whose rows or colours would be taken for steps."""
+    shape, steps = part.shape, study.saved.steps
+    if not (part.uint8 or study.options.data_range):
+        return
+    if len(shape) == 3 and steps in (1, 3) and min(shape[1:]) >= 16:
+        remedy = "If axis 1 holds the colours, swap it with the axis of time."
+    elif len(shape) == 2 and shape[1] in (1, 3) and min(steps, shape[0]) >= 16:
+        remedy = "If it is a single clip, give it a leading axis: clip[None]."
+    else:
+        return
+    raise DataError(
+        f"{study.saved.place(PREDICTION)} has shape {(study.saved.count, steps, *shape)}, which is not "
+        f"[rollouts, steps, height, width, channels] or [rollouts, steps, channels, height, width]. {remedy}"
+    )
