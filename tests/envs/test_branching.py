@@ -10,6 +10,7 @@ from tests.envs.worlds import Counter, Walk, latest
 from worldgauge.data.episodes import Episode, fields_of
 from worldgauge.envs import checkpoint
 from worldgauge.envs.branching import Brancher, NotReproducible
+from worldgauge.envs.checkpoint import Checkpoint, reseed
 from worldgauge.envs.collecting import collect
 from worldgauge.envs.making import env_factory
 from worldgauge.errors import WorldgaugeError
@@ -265,3 +266,13 @@ def test_the_human_piloted_lander_episodes(shared_data):
         episodes.append(Episode(obs, rows["actions"], rows["rewards"], None, seed=rows["episode_seed"][0]))
     with Brancher("LunarLander-v3") as brancher:
         assert (len(episodes), len(brancher.unreplayable(episodes))) == (122, 7)
+
+
+def test_fresh_noise_reaches_the_generator_that_a_space_had_at_the_checkpoint():
+    space = gymnasium.spaces.Box(0, 1, (3,), seed=0)
+    saved = Checkpoint(space)
+    reseed(space, 5)
+    expected = space.sample()
+    space.seed(1)
+    saved.restore(5)
+    assert (space.sample() == expected).all()

@@ -192,10 +192,8 @@ class Brancher:
     def _play_from(self, snapshot: Snapshot, actions: np.ndarray, noise: int | None) -> list[Outcome]:
         if snapshot.done:
             return []
-        self._restore(snapshot)
+        self._restore(snapshot, noise)
         self._at = None
-        if noise is not None:
-            reseed(self._simulator.env, noise)
         return play(self._simulator, actions)
 
     def _stop(self, start: Snapshot, actions: np.ndarray, run: list[Outcome], noise: int | None) -> Snapshot:
@@ -213,16 +211,17 @@ class Brancher:
         self._at = snapshot
         return snapshot
 
-    def _restore(self, snapshot: Snapshot) -> None:
-        if snapshot is self._at:
-            return
-        if self.method == "copy" and snapshot.checkpoint and snapshot.checkpoint[0] is self._simulator:
-            snapshot.checkpoint[1].restore()
-            return
-        while found := difference(self._replay(snapshot), snapshot.outcome):
-            self._slow_down(
-                f"when the episode with seed {snapshot.seed} is replayed to step {snapshot.step}, {found}"
-            )
+    def _restore(self, snapshot: Snapshot, noise: int | None = None) -> None:
+        if snapshot is not self._at:
+            if self.method == "copy" and snapshot.checkpoint and snapshot.checkpoint[0] is self._simulator:
+                snapshot.checkpoint[1].restore(noise)
+                return
+            while found := difference(self._replay(snapshot), snapshot.outcome):
+                self._slow_down(
+                    f"when the episode with seed {snapshot.seed} is replayed to step {snapshot.step}, {found}"
+                )
+        if noise is not None:
+            reseed(self._simulator.env, noise)
 
     def _replay(self, snapshot: Snapshot) -> Outcome:
         last = Outcome(self._reset(snapshot.seed))

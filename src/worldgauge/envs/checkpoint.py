@@ -43,7 +43,7 @@ class Checkpoint:
     """The state of every object that an environment reaches. It restores that environment and no other."""
 
     def __init__(self, env: Any) -> None:
-        self._saved = []
+        self._saved, self._generators = [], []
         size = 0
         for count, (item, kind) in enumerate(_reachable(env)):
             if kind is _OPAQUE:
@@ -53,16 +53,25 @@ class Checkpoint:
                 raise Unsavable("it is too large")
             if kind.save and kind.load:
                 self._saved.append((kind.load, item, kind.save(item)))
+            if kind.reseed:
+                self._generators.append((item, kind))
 
-    def restore(self) -> None:
+    def restore(self, seed: int | None = None) -> None:
+        """With a seed, as if `reseed` came next, but without searching the environment again."""
         for load, item, saved in self._saved:
             load(item, saved)
+        if seed is not None:
+            _reseed(self._generators, seed)
 
 
 def reseed(env: Any, seed: int) -> None:
     """Give every random generator that the environment reaches a new stream."""
+    _reseed(_reachable(env), seed)
+
+
+def _reseed(items: Iterable[tuple[Any, _Kind]], seed: int) -> None:
     rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
-    for item, kind in _reachable(env):
+    for item, kind in items:
         if kind.reseed:
             kind.reseed(item, rng)
 
@@ -93,6 +102,10 @@ def _load_array(array: np.ndarray, saved: np.ndarray) -> None:
 
 def _load_bits(bits: np.random.BitGenerator, saved: Any) -> None:
     bits.state = saved
+
+
+def _generator_of(space: gymnasium.Space) -> Any:
+    return getattr(space, "_np_random", None)
 
 
 def _closure(function: Any) -> Iterable:
@@ -149,7 +162,15 @@ _KINDS: tuple[tuple[Any, _Kind], ...] = (
             reseed=lambda item, rng: item.seed(int(rng.integers(2**63))),
         ),
     ),
-    (gymnasium.Space, _Kind(children=lambda space: (getattr(space, "_np_random", None),))),
+    # Seeding a space gives it a new generator, so which one it has is state too.
+    (
+        gymnasium.Space,
+        _Kind(
+            _generator_of,
+            lambda space, saved: setattr(space, "_np_random", saved),
+            lambda space: (_generator_of(space),),
+        ),
+    ),
     (types.FunctionType, _Kind(children=_closure)),
     (types.CellType, _Kind(_cell_contents, _load_cell, _cell_contents)),
     (types.MethodType, _Kind(children=lambda method: (method.__self__,))),

@@ -46,8 +46,8 @@ def play(simulator: Simulator, actions: Sequence | np.ndarray) -> list[Outcome]:
     """Take the actions until they or the episode end."""
     outcomes = []
     for action in actions:
-        outcomes.append(Outcome(*simulator.step(action)))
-        if outcomes[-1].terminated or outcomes[-1].truncated:
+        outcomes.append(outcome := Outcome._make(simulator.step(action)))
+        if outcome.terminated or outcome.truncated:
             break
     return outcomes
 

@@ -76,7 +76,8 @@ class Simulator:
         if terminated or truncated:
             obs = self._last_observation(obs, info)
         self.raw_obs = obs
-        reward = reward.item() if hasattr(reward, "item") else reward
+        if not isinstance(reward, float) and hasattr(reward, "item"):
+            reward = reward.item()
         return self.read(obs), float(reward), bool(terminated), bool(truncated)
 
     def _last_observation(self, obs: Any, info: dict) -> Any:
