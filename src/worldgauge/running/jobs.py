@@ -1,5 +1,6 @@
 """A study's work as a list of jobs: each block of the shared pass, then each check's conclusion."""
 
+import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -18,6 +19,8 @@ from worldgauge.running.workers import Pool
 from worldgauge.stats.sums import Sums
 
 ROLLING = "Rolling out"
+STORED_BYTES_A_SECOND = 10 * 2**20
+"""The sums of wide observations reach tens of megabytes, too much to write again after every quick block."""
 
 
 def run_checks(
@@ -75,9 +78,15 @@ def _shared_pass(study: Study, talliers: list[type[Tallier]], pool: Pool, journa
         for n in range(finished, len(study.blocks))
     )
     study.progress(ROLLING, study.rollouts_before(finished), study.rollout_count)
-    for number, part in enumerate(pool.results(jobs), finished):
-        whole.absorb(study, number, part, talliers)
-        journal.note("blocks", (number + 1, whole.sums.tallies, whole.kept))
+    parts, stored = pool.results(jobs), time.perf_counter()
+    for number in range(finished, len(study.blocks)):
+        whole.absorb(
+            study, number, next(parts), talliers
+        )  # with no name, so that it is freed before the next
+        size = sum(tally.total.nbytes for tally in whole.sums.tallies.values())
+        if number + 1 == len(study.blocks) or size <= (time.perf_counter() - stored) * STORED_BYTES_A_SECOND:
+            journal.note("blocks", (number + 1, whole.sums.tallies, whole.kept))
+            stored = time.perf_counter()
         study.progress(ROLLING, study.rollouts_before(number + 1), study.rollout_count)
     return whole
 

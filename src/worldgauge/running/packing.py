@@ -2,24 +2,26 @@
 
 import json
 import sys
+import zipfile
 from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from worldgauge.data.formats.native import write_member
 from worldgauge.files import atomic_write
 
 
 def write(path: Path, content: Any) -> None:
     arrays: list[np.ndarray] = []
-    tree = np.frombuffer(json.dumps(_packed(content, arrays)).encode(), np.uint8)
+    tree: np.ndarray = np.frombuffer(json.dumps(_packed(content, arrays)).encode(), np.uint8)
+    sizes: np.ndarray = np.array([array.nbytes for array in arrays], dtype=np.int64)
     # Thousands of small members would be slow to zip, so all arrays share one.
-    data = np.frombuffer(b"".join(array.tobytes() for array in arrays), np.uint8)
-    with atomic_write(path) as file:
-        np.savez(
-            file, tree=tree, data=data, sizes=np.array([array.nbytes for array in arrays], dtype=np.int64)
-        )
+    data: list[np.ndarray] = [np.zeros(0, np.uint8), *(array.ravel().view(np.uint8) for array in arrays)]
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, parts in {"tree": [tree], "sizes": [sizes], "data": data}.items():
+            write_member(archive, name, parts)
 
 
 def read(path: Path) -> Any:

@@ -40,15 +40,17 @@ def write(episodes: Episodes, path: str | os.PathLike[str]) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(target) as file, zipfile.ZipFile(file, "w", compresslevel=1) as archive:
             for name, parts in members.items():
-                _write_member(archive, name, parts)
+                # Frames shrink many times over; floats hardly do, and read faster as they are.
+                archive.compression = (
+                    zipfile.ZIP_DEFLATED if parts[0].dtype == np.uint8 else zipfile.ZIP_STORED
+                )
+                write_member(archive, name, parts)
     except OSError as error:
         raise DataError(f"{target}: Cannot write it ({error.strerror}). Give another path.") from error
 
 
-def _write_member(archive: zipfile.ZipFile, name: str, parts: Sequence[np.ndarray]) -> None:
+def write_member(archive: zipfile.ZipFile, name: str, parts: Sequence[np.ndarray]) -> None:
     """Write `parts` as one .npy without joining them in memory."""
-    # Frames shrink many times over; floats hardly do, and read faster as they are.
-    archive.compression = zipfile.ZIP_DEFLATED if parts[0].dtype == np.uint8 else zipfile.ZIP_STORED
     shape = (sum(map(len, parts)), *parts[0].shape[1:])
     with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
         layout = {"descr": parts[0].dtype.str, "fortran_order": False, "shape": shape}
