@@ -1,5 +1,7 @@
 """The command line: arguments in, calls out. Nothing heavy is imported until a command runs."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -41,7 +43,14 @@ def _options(
     """Evaluate world models: how far one can be trusted, and why it fails."""
 
 
+def _spare_the_libraries() -> None:
+    """On its way out Python would search the libraries' objects for garbage several times, a fifth of a short command."""
+    gc.collect()
+    gc.freeze()
+
+
 def main() -> None:
+    atexit.register(_spare_the_libraries)
     try:
         app(prog_name="worldgauge")
     except (WorldgaugeError, OSError) as error:
