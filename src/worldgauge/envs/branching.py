@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from worldgauge.data.episodes import Episode
 from worldgauge.envs.checkpoint import Checkpoint, Unsavable, reseed
 from worldgauge.envs.making import EnvLike, env_factory
+from worldgauge.envs.remembering import memory_of
 from worldgauge.envs.reproducing import (
     METHODS,
     NotReproducible,
@@ -40,7 +42,7 @@ class Brancher:
     """
 
     def __init__(self, env: EnvLike) -> None:
-        self._make = env_factory(env)
+        self._make, self._memory = env_factory(env), memory_of(env)
         self._simulator = self.new_simulator()
         self.name = self._simulator.name
         self.actions = self._simulator.actions
@@ -160,6 +162,13 @@ class Brancher:
         if np.ndim(noise) and np.shape(noise) != actions.shape[:1]:  # type: ignore[arg-type]
             raise WorldgaugeError(f"noise must be one seed, or one for each of the {len(actions)} branches.")
         seeds = np.broadcast_to(np.array(noise, object), len(actions))
+        run = partial(self._run, snapshot, actions, seeds, ends, check)
+        # A snapshot at a branch's end belongs to this brancher's own simulator, so it cannot be shared.
+        return self._memory.branches(snapshot, actions, seeds, run) if self._memory and not ends else run()
+
+    def _run(
+        self, snapshot: Snapshot, actions: np.ndarray, seeds: np.ndarray, ends: bool, check: bool
+    ) -> Branches:
         with self._naming(f"in a branch from step {snapshot.step} of the episode with seed {snapshot.seed}"):
             while True:
                 method, runs, stops = self.method, [], []

@@ -1,0 +1,65 @@
+"""Branches of one environment that are run once, however many models ask for them."""
+
+import copy
+import hashlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from worldgauge.data.episodes import fields_of
+from worldgauge.envs.snapshots import Branches, Snapshot
+
+MOST_BYTES = 512 * 2**20
+_OVERHEAD = 1024
+
+
+@dataclass
+class Memory:
+    env: Any
+    run: int = 0
+    recalled: int = 0
+    """Both count the simulator's steps."""
+    _bytes: int = 0
+    _branches: dict[bytes, Branches] = field(default_factory=dict)
+
+    def branches(
+        self, start: Snapshot, actions: np.ndarray, noise: np.ndarray, run: Callable[[], Branches]
+    ) -> Branches:
+        """A seed, the actions since and the noise decide a branch. Once it is full, new ones are not kept."""
+        digest = hashlib.sha256(repr((start.seed, noise.tolist())).encode())
+        for stretch in start.history.stretches() if start.history else ():
+            digest.update(repr((stretch.noise, len(stretch.actions))).encode() + stretch.actions.tobytes())
+        digest.update(repr(actions.shape).encode() + actions.tobytes())
+        if known := self._branches.get(digest.digest()):
+            self.recalled += int(known.lengths.sum())
+            return copy.deepcopy(known)
+        ran = run()
+        self.run += int(ran.lengths.sum())
+        size = _OVERHEAD + sum(
+            part.nbytes for part in (*fields_of(ran.obs).values(), ran.reward, ran.terminated, ran.truncated)
+        )
+        if self._bytes + size <= MOST_BYTES:
+            self._branches[digest.digest()], self._bytes = copy.deepcopy(ran), self._bytes + size
+        return ran
+
+
+_current: ContextVar[Memory | None] = ContextVar("branches", default=None)
+
+
+@contextmanager
+def remembering(env: Any) -> Iterator[Memory]:
+    """In this block and this process, all `Brancher`s of this very `env` share their branches."""
+    token = _current.set(memory := Memory(env))
+    try:
+        yield memory
+    finally:
+        _current.reset(token)
+
+
+def memory_of(env: Any) -> Memory | None:
+    memory = _current.get()
+    return memory if memory and memory.env is env else None
