@@ -7,7 +7,7 @@ demo: .venv-demo/installed
 	.venv-demo/bin/worldgauge demo
 
 # One thread a worker: idle BLAS and OpenMP threads spin, and slow the other workers down.
-test: .venv/installed
+test: .venv/adapters
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 .venv/bin/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/installed
@@ -25,4 +25,9 @@ lint: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install --quiet --editable '.[dev]'
+	touch $@
+
+# The libraries that the adapters are tested against. Without them those tests skip.
+.venv/adapters: .venv/installed .ci/adapters
+	.ci/adapters .venv
 	touch $@

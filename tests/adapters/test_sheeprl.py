@@ -186,6 +186,61 @@ def test_one_line_evaluates_a_run(runs, command, place):
     assert "DreamerV3 ckpt_100_0" in out
 
 
+def evaluate_on(command, folder, episodes):
+    episodes.save("episodes.npz")
+    return command(
+        "evaluate",
+        f"sheeprl:{folder}",
+        "--data",
+        "episodes.npz",
+        "--checks",
+        "prediction",
+        "--horizon",
+        1,
+        "--json",
+    )
+
+
+@pytest.mark.parametrize("kind", ["discrete", "continuous"])
+def test_one_line_evaluates_a_run_on_data(runs, command, kind):
+    folder = runs(kind)[0]
+    code, out, err = evaluate_on(
+        command, folder, wg.collect(wg.adapters.from_sheeprl(folder).env, 3, max_steps=4)
+    )
+    assert (code, json.loads(out)["settings"]["env"]) == (0, None)
+    assert ("repeats each action 2 times" in err) == (kind == "continuous")
+
+
+@pytest.mark.parametrize(
+    ("kind", "size", "action", "cause"),
+    [
+        ("discrete", 3, 0, "observes {'state': (4,)}, and got one array of shape (3,)"),
+        ("discrete", 4, 2, "one of 2 choices, counted from 0 or one-hot. It got [2]"),
+        ("discrete", 4, [0.5], "It got [0.5]"),
+        ("discrete", 4, [0.5, 0.5], "It got [0.5, 0.5]"),
+        ("discrete", 4, [1, 0, 0], "It got [1, 0, 0]"),
+        ("continuous", 3, 1, "continuous: floats of shape (1,). It got [1]"),
+        ("continuous", 3, [0.5, 0.5], "It got [0.5, 0.5]"),
+        ("pixels", 4, 0, "The run observes {'rgb'"),
+    ],
+)
+def test_data_that_does_not_fit_is_named(runs, command, kind, size, action, cause):
+    observations = np.random.default_rng(0).normal(size=(3, 5, size))
+    episodes = wg.Episodes(wg.Episode(obs, np.array([action] * 4)) for obs in observations)
+    code, _, err = evaluate_on(command, runs(kind)[0], episodes)
+    assert (code, cause in err) == (2, True), err
+
+
+def test_one_hot_actions_mean_what_their_indices_do(runs):
+    coding = wg.adapters.from_sheeprl(runs("multidiscrete")[0]).cpu().actions
+    hot = [[1, 0, 0, 1], [0, 1, 0, 1]]
+    assert (
+        coding.encode(torch.tensor([[0, 1], [1, 1]])).tolist()
+        == coding.encode(torch.tensor(hot)).tolist()
+        == hot
+    )
+
+
 def test_another_environment_gets_the_runs_wrappers(edited):
     folder = edited({"env.action_repeat": 3, "env.clip_rewards": True, "env.wrapper._target_": "my.own_env"})
     model = wg.adapters.from_sheeprl(folder, env=lambda: gymnasium.make("CartPole-v1"))

@@ -42,27 +42,31 @@ class ActionCoding(nn.Module):
 
     def encode(self, action: Tensor) -> Tensor:
         action = action.reshape(len(action), -1)
-        if action.shape[1] == sum(
-            self.sizes
-        ):  # continuous, or one-hot already, as a replay buffer holds them
-            return (action - self.centre) / self.reach if self.continuous else action.float()
-        if self.continuous or action.shape[1] != len(self.sizes) or (action != action.long()).any():
-            kind = "continuous" if self.continuous else "discrete"
-            raise ModelError(
-                f"The run takes {kind} actions of shape {self.shape}, and got {action[0].tolist()}. Evaluate it "
-                "on the environment that it was trained in."
-            )
-        hot = [
-            nn.functional.one_hot(part, size) for part, size in zip(action.long().T, self.sizes, strict=True)
-        ]
-        return torch.cat(hot, -1).float()
+        width = action.shape[1]
+        if self.continuous:
+            if width == sum(self.sizes) and action.is_floating_point():
+                return (action - self.centre) / self.reach
+            raise _misfit(f"continuous: floats of shape {self.shape}", action[0])
+        if width == len(self.sizes):
+            pairs = zip(action.split(1, 1), self.sizes, strict=True)
+            hot = [part == torch.arange(size, device=part.device) for part, size in pairs]
+        elif width == sum(self.sizes):  # one-hot already, as a replay buffer holds them
+            hot = [
+                (part == 1) & (part.abs().sum(1, keepdim=True) == 1) for part in action.split(self.sizes, 1)
+            ]
+        else:
+            hot = [torch.zeros_like(action, dtype=torch.bool)]
+        encoded = torch.cat(hot, 1).float()
+        if (odd := encoded.sum(1) != len(self.sizes)).any():
+            choices = " × ".join(map(str, self.sizes))
+            raise _misfit(f"one of {choices} choices, counted from 0 or one-hot", action[odd][0])
+        return encoded
 
     def policy(self, actor: Any, features: Tensor) -> Head:
         _, choices = actor(features)
         if self.continuous and self.normalised and actor.distribution != "tanh_normal":
-            normal = choices[
-                0
-            ].base_dist  # whoever plays its draws clips them to the space, as the actor does
+            # Whoever plays its draws clips them to the space, as the actor does.
+            normal = choices[0].base_dist
             return Normal(self.centre + self.reach * normal.loc, std=self.reach * normal.scale)
         if self.continuous:
             limit = actor._action_clip or torch.inf
@@ -70,6 +74,13 @@ class ActionCoding(nn.Module):
         padded = [nn.functional.pad(c.probs, (0, max(self.sizes) - c.probs.shape[-1])) for c in choices]
         probs = torch.stack(padded, 1).reshape(len(features), *self.shape, -1)
         return Categorical(probs=probs, event_dims=len(self.shape))
+
+
+def _misfit(wanted: str, action: Tensor) -> ModelError:
+    return ModelError(
+        f"An action of this run is {wanted}. It got {action.tolist()}. Use the model's own env, or episodes that "
+        "were recorded in it."
+    )
 
 
 class SheepRLDreamer(nn.Module):
@@ -85,6 +96,8 @@ class SheepRLDreamer(nn.Module):
         self.decoupled, self.discount = algo.world_model.decoupled_rssm, algo.gamma
         self.name = "DreamerV3"
         self.env: Any = None
+        self.hidden_changes: list[str] = []
+        """What the run's wrappers do to episodes that their shapes do not show."""
 
     def observe(
         self, state: State | None, action: Tensor, obs: Any, rng: np.random.Generator

@@ -57,6 +57,16 @@ def plain_id(config: Any, given: EnvLike | None, made: Any) -> str | None:
     return name if is_vector else None
 
 
+def hidden_changes(config: Any) -> list[str]:
+    env = config.env
+    changes = {
+        f"repeats each action {env.action_repeat} times": env.action_repeat > 1,
+        "sets velocities to 0": env.mask_velocities,
+        "takes the tanh of each reward": env.clip_rewards,
+    }
+    return [change for change, applies in changes.items() if applies]
+
+
 def _maker(described: dict[str, Any], given_id: Any) -> Callable[[], Any]:
     """What Hydra would make of this part of the config, where it names nothing but known environments."""
     arguments = dict(described)
