@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import worldgauge as wg
 from worldgauge import zoo
+from worldgauge.data.episodes import fields_of
 from worldgauge.errors import DataError, WorldgaugeError
 
 torch = pytest.importorskip("torch")
@@ -46,39 +48,43 @@ def test_a_model_comes_back_as_it_was(saved):
     torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
-def format_1_outputs(shapes, folder):
-    """What the stored config gives with weights that follow from their names and shapes."""
-    shutil.copy(FORMAT_1 / "config.json", folder)
-    waves = {
-        n: (torch.arange(np.prod(shape)) + len(n)).sin().reshape(shape) / 2 for n, shape in shapes.items()
-    }
-    safetensors.save_file({name: wave.float() for name, wave in waves.items()}, folder / "model.safetensors")
+def format_1_outputs(name, shapes, folder):
+    """What the stored config gives with weights that follow from their names and shapes, and with fixed draws."""
+    shutil.copy(FORMAT_1 / name / "config.json", folder)
+    weights = {}
+    for key, shape in shapes.items():
+        wave = (torch.arange(np.prod(shape), dtype=torch.float64) + len(key)).sin().reshape(shape).float() / 2
+        weights[key] = wave.abs() if key.endswith(("variance", "std")) else wave
+    safetensors.save_file(weights, folder / "model.safetensors")
     model = zoo.load(folder).cpu()
     obs = {"screen": torch.arange(720).reshape(1, 12, 20, 3).byte(), "speed": torch.tensor([[1.0, -2.0]])}
-    with torch.no_grad():
-        state, posterior = model.observe(None, None, obs, None)
-        state = state._replace(z=posterior.latent.mean)
-        _, prior = model.imagine(state, torch.tensor([[0, 2]]), None)
-        decoded = model.observations.restore(model.vision.decoder(state.z))
-    return {
-        "posterior": posterior.latent.mean,
-        "posterior variance": posterior.latent.variance,
-        "prior": prior.latent.mean,
-        "prior variance": prior.latent.variance,
-        "reward": prior.reward,
-        "terminated": prior.terminated.mean,
-        "speed": decoded["speed"],
-        "pixel": decoded["screen"][0, 5, 7],
-    }
+    obs = {part.key: obs[part.key] for part in model.spec.parts}
+    action = torch.tensor([[0, 2]] if model.actions.choices else [[[0.5], [-1.5]]])
+    with torch.no_grad(), pytest.MonkeyPatch.context() as patch:
+        for draw in ("rand_like", "randn_like", "randint_like"):
+            patch.setattr(torch, draw, lambda like, *_: torch.full_like(like, 0.3))
+        state, posterior = model.observe(model.observe(None, None, obs, None)[0], action, obs, None)
+        prior = model.imagine(state, action, None)[1]
+    outputs = {}
+    for method, prediction in {"observe": posterior, "imagine": prior}.items():
+        for head, fields in prediction.heads():
+            for key, field in fields_of(fields).items():
+                label = f"{method} {head} {key}".strip()
+                if isinstance(field, wg.Categorical):
+                    field = field.probs
+                elif not isinstance(field, torch.Tensor):
+                    outputs[f"{label} variance"], field = field.variance, field.mean
+                outputs[label] = field[0, 5, 7] if key == "screen" else field
+    return {label: values.ravel().tolist() for label, values in outputs.items()}
 
 
-def test_format_1_still_opens_and_means_the_same(tmp_path):
+@pytest.mark.parametrize("name", zoo.MODULES)
+def test_format_1_still_opens_and_means_the_same(name, tmp_path):
     """If this fails, users' checkpoints have changed their meaning. Mend the code, and not the stored files."""
-    pinned = json.loads((FORMAT_1 / "pinned.json").read_text())
-    for name, values in format_1_outputs(pinned["shapes"], tmp_path).items():
-        np.testing.assert_allclose(
-            values.ravel(), pinned["outputs"][name], rtol=1e-3, atol=1e-4, err_msg=name
-        )
+    pinned = json.loads((FORMAT_1 / name / "pinned.json").read_text())
+    outputs = format_1_outputs(name, pinned["shapes"], tmp_path)
+    for label, values in pinned["outputs"].items():
+        np.testing.assert_allclose(outputs[label], values, rtol=1e-3, atol=1e-4, err_msg=label)
 
 
 def test_another_run_is_never_overwritten(folder):

@@ -87,6 +87,13 @@ def test_other_shapes_are_refused():
         model.actions.encode(np.zeros((1, 2)))
 
 
+@pytest.mark.parametrize("action", [3, -1, 0.5])
+def test_an_action_that_is_none_of_the_choices_is_refused(action):
+    coder = model_of(np.zeros((2, 1)), space=spaces.Discrete(3)).actions
+    with pytest.raises(ModelError, match=f"whole numbers from 0 to 2 as actions, and got {action}"):
+        coder.encode(np.array([1, action]))
+
+
 def test_actions_are_encoded_by_their_space():
     coder = model_of(np.zeros((2, 1)), space=spaces.Discrete(3, start=-1)).actions
     assert coder.encode(np.array([-1, 1])).tolist() == [[1, 0, 0], [0, 0, 1]]
@@ -109,7 +116,6 @@ def test_windows_keep_time_and_never_cross_episodes():
     assert torch.equal(obs.diff(), windows.mask)
     assert torch.equal(windows.reward, obs[:, :-1] * windows.mask)
     assert torch.equal(windows.terminated > 0, obs[:, 1:] == 2)
-    assert torch.equal(windows.first, obs[:, 0] % 10 == 0)
     real = windows.mask > 0
     torch.testing.assert_close(model.actions.decode(windows.action[real]), windows.reward[real])
 
@@ -127,13 +133,3 @@ def test_a_frame_skip_keeps_a_short_last_step():
     assert model.observations.restore(windows.obs[0]).round().ravel().tolist() == [0, 2, 4, 5]
     assert windows.reward.tolist() == [[1, 5, 4]]
     assert windows.terminated.tolist() == [[0, 0, 1]]
-
-
-def test_extras_stay_with_their_steps_when_old_episodes_go():
-    episodes = [counter(0, 2), counter(10, 3)]
-    replay = Replay(replay_of(episodes)[0])
-    replay.add(episodes, value=[-episode.reward for episode in episodes])
-    replay.keep_last(1)
-    windows = replay.windows(np.array([0]), np.array([1]), 2)
-    assert windows.reward.tolist() == [[11, 12]]
-    assert windows.extras["value"].tolist() == [[-11, -12, 0]]

@@ -106,6 +106,5 @@ def imagination_losses(
     # Returns are measured in the size of those surprises, so that one entropy weight suits any reward.
     scale = surprise.detach().square().mean().sqrt() + 1e-3 * critic.unit
     gain = (returns + log_prob * surprise.detach()) / scale
-    return -(weight * (gain + entropy_weight * entropy)).mean(), (
-        weight * (surprise / critic.unit) ** 2
-    ).mean()
+    actor_loss = -(weight * (gain + entropy_weight * entropy)).mean()
+    return actor_loss, (weight * (surprise / critic.unit) ** 2).mean()

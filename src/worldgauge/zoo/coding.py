@@ -13,6 +13,8 @@ from worldgauge.errors import ModelError
 from worldgauge.models.protocol import Head
 from worldgauge.zoo.spec import Action, Part, Spec
 
+REMEDY = "Give it the environment or the data that it was trained for."
+
 
 class ObservationCoder(nn.Module):
     """An observation as one *flat* vector of `size` numbers.
@@ -41,7 +43,7 @@ class ObservationCoder(nn.Module):
             trained = {part.key: part.shape for part in self.parts}
             raise ModelError(
                 f"The model was trained on observations of shape {trained.get('', trained)}, and these have "
-                f"{shapes.get('', shapes)}. Give it the environment or the data that it was trained for."
+                f"{shapes.get('', shapes)}. {REMEDY}"
             )
         arrays = {part.key: _floats(given[part.key], self.offset) for part in self.parts}
         pieces = [self._shrink(arrays[part.key], part).flatten(1) for part in self.images]
@@ -109,14 +111,10 @@ class ActionCoder(nn.Module):
         wanted = [self.frame_skip] * (self.frame_skip > 1) + self.shape
         if list(action.shape[1:]) != wanted:
             raise ModelError(
-                f"The model takes actions of shape {wanted}, and these have {list(action.shape[1:])}. "
-                "Give it the environment or the data that it was trained for."
+                f"The model takes actions of shape {wanted}, and these have {list(action.shape[1:])}. {REMEDY}"
             )
         offsets = _floats(action, self.low).reshape(len(action), self.frame_skip, -1) - self.low
-        if self.choices:
-            encoded = (offsets == torch.arange(self.choices, device=offsets.device)).to(offsets.dtype)
-        else:
-            encoded = offsets / self.half_span - 1
+        encoded = self._one_hot(offsets) if self.choices else offsets / self.half_span - 1
         return encoded[:, 0] if self.frame_skip == 1 else encoded.mean(1)
 
     def decode(self, encoded: Tensor) -> Tensor:
@@ -124,6 +122,16 @@ class ActionCoder(nn.Module):
         if self.choices:
             return encoded.argmax(-1) + self.low.long()
         return ((encoded + 1) * self.half_span + self.low).reshape(-1, *self.shape)
+
+    def _one_hot(self, offsets: Tensor) -> Tensor:
+        hot = offsets == torch.arange(self.choices, device=offsets.device)
+        if hot.sum() < offsets.numel():
+            low, odd = self.low.item(), offsets[~hot.any(-1)][0].item()
+            raise ModelError(
+                f"The model takes whole numbers from {low:g} to {low + self.choices - 1:g} as actions, "
+                f"and got {low + odd:g}. {REMEDY}"
+            )
+        return hot.to(offsets.dtype)
 
 
 def _floats(values: Any, like: Tensor) -> Tensor:

@@ -25,6 +25,8 @@ from worldgauge.zoo.spec import Spec
 
 EXPLORER = CEM(horizon=20, candidates=64, replan=4)
 BOUND_PENALTY = 0.01
+ENDING_WEIGHT = 100
+"""A sharp Gaussian's gradients are large, and would drown those of the rare endings."""
 SCALE_SAMPLE = 4096
 
 
@@ -131,7 +133,7 @@ class Model(ReferenceModel):
         mean, logvar, ending = self(obs, action)
         return (
             metrics.nll(Normal(mean, logvar=logvar), targets).mean()
-            + functional.binary_cross_entropy_with_logits(ending, ended)
+            + ENDING_WEIGHT * functional.binary_cross_entropy_with_logits(ending, ended)
             + BOUND_PENALTY * (self.most_logvar - self.least_logvar).sum()
         )
 

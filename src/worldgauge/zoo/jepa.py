@@ -74,9 +74,8 @@ class Model(ReferenceModel):
 
     def correct(self, state: State | None, embedding: Tensor) -> State:
         """Put what was seen in the place of what was predicted."""
-        return embedding.new_zeros(len(embedding), self.config.hidden) if state is None else state[
-            0
-        ], embedding
+        memory = embedding.new_zeros(len(embedding), self.config.hidden) if state is None else state[0]
+        return memory, embedding
 
     def observe(
         self, state: Any, action: Any, obs: Any, rng: np.random.Generator

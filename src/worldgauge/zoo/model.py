@@ -23,7 +23,7 @@ class ReferenceModel(nn.Module):
         self.observations = ObservationCoder(spec, config.frame_size)
         self.actions = ActionCoder(spec.action, config.frame_skip)
         self.trained: dict[str, Any] = {}
-        """How it was trained: the seed, and the steps taken."""
+        """How it was trained: the seed, the steps taken, the transitions seen and the CPU seconds spent."""
 
     @property
     def device(self) -> torch.device:

@@ -1,9 +1,8 @@
 """Episodes kept in the form that a model trains on, and windows drawn from them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -31,10 +30,6 @@ class Windows:
 
     There the last observation repeats, the action and the reward are zero, and `terminated` keeps its value.
     """
-    first: Tensor
-    """[batch]: whether the window starts its episode."""
-    extras: dict[str, Tensor]
-    """[batch, length + 1, ...]: what else `add` was given."""
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean of [batch, length] over the real steps."""
@@ -49,6 +44,8 @@ class Replay:
         self._columns: dict[str, list[Tensor]] = defaultdict(list)
         self.lengths = np.zeros(0, int)
         """The model's steps in each episode."""
+        self.transitions = 0
+        """The environment's steps in all of them."""
 
     @property
     def first_rows(self) -> np.ndarray:
@@ -58,21 +55,14 @@ class Replay:
     def rows(self) -> int:
         return int((self.lengths + 1).sum())
 
-    def add(self, episodes: Iterable[Episode], **extras: Sequence[Any]) -> None:
-        """An extra has an array for each episode, with a row for each of the model's steps, or one more."""
-        for index, episode in enumerate(episodes):
+    def add(self, episodes: Iterable[Episode]) -> None:
+        for episode in episodes:
             steps = -(-len(episode) // self._model.frame_skip)
-            own = {name: torch.tensor(np.asarray(arrays[index])).float() for name, arrays in extras.items()}
-            for name, column in (self._encoded(episode, steps) | own).items():
+            for name, column in self._encoded(episode, steps).items():
                 padding = column.new_zeros((steps + 1 - len(column), *column.shape[1:]))
                 self._columns[name].append(torch.cat([column, padding]).cpu())
             self.lengths = np.append(self.lengths, steps)
-
-    def keep_last(self, episodes: int) -> None:
-        """Forget all but the newest episodes."""
-        self.lengths = self.lengths[-episodes:]
-        for name in self._columns:
-            self._columns[name] = [self._column(name)[-self.rows :]]
+            self.transitions += len(episode)
 
     def observations(self, rows: np.ndarray) -> Tensor:
         """The flat observations in these rows."""
@@ -99,13 +89,10 @@ class Replay:
         times, lengths = starts[:, None] + np.arange(length + 1), self.lengths[episodes, None]
         rows = self.first_rows[episodes, None] + np.minimum(times, lengths)
         steps = {name: self._take(name, rows[:, :-1]) for name in ("action", "reward", "terminated")}
-        extras = [name for name in self._columns if name not in (*steps, "vector", "frames")]
         return Windows(
             obs=self.observations(rows) if codes is None else codes[torch.from_numpy(rows)],
             **steps,
             mask=torch.as_tensor(times[:, :-1] < lengths).to(steps["reward"]),
-            first=torch.as_tensor(starts == 0, device=self._model.device),
-            extras={name: self._take(name, rows) for name in extras},
         )
 
     def _take(self, name: str, rows: np.ndarray) -> Tensor:

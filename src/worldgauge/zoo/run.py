@@ -1,6 +1,7 @@
 """One training run: its environment, data, seed, progress and checkpoints."""
 
 import tempfile
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
@@ -56,7 +57,7 @@ class Run:
             with closing(Simulator(env_factory(self.env)())) as simulator:
                 self.space = ActionSpace(simulator.env.action_space, self.config.frame_skip)
                 self._actions, self._read = simulator.actions, simulator.read
-        self._saved = 0
+        self._saved, self._started = 0, time.process_time()
 
     def fresh_seed(self) -> int:
         """For `collect`, `reset_seeds` or `play`."""
@@ -76,7 +77,7 @@ class Run:
         model = build(self.config, Spec.of(first, self.space)).to(self.device)
         model.name, model.env = self.name, checkpoint.plain_id(env_id(self.env))
         model.trained = {"seed": self.seed}
-        replay = Replay(model)
+        self._replay = replay = Replay(model)
         replay.add(first)
         for batch in batches:
             replay.add(batch)
@@ -143,7 +144,8 @@ class Run:
 
     def reached(self, model: ReferenceModel, step: int, total: int) -> None:
         """Say how far training has come. Saves a checkpoint where one is due."""
-        model.trained["step"] = step
+        cpu_seconds = round(time.process_time() - self._started, 1)
+        model.trained |= {"step": step, "transitions": self._replay.transitions, "cpu_seconds": cpu_seconds}
         due = step * (self.config.checkpoints + 1) // total
         if self.out is not None and self._saved < min(due, self.config.checkpoints):
             self._saved = due
