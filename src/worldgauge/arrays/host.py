@@ -49,11 +49,14 @@ def kernel(function: Callable[..., Any], variant: str = "") -> Callable[..., Any
     Sums may be reordered so that they vectorise, but NaN and infinity keep their meaning. Closures of one
     function need a `variant` each, so that processes which compile at once never share a cache file.
     """
-    import numba
-
     # Numba names the cache after the function, and would not notice a change in another file that it calls.
     function.__qualname__ = f"{function.__name__}_{variant}_{_source_stamp():08x}"
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    return compiled(function, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+
+
+def compiled(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
+    import numba
+
     try:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # Neither the installation nor the user's cache folder can be written.

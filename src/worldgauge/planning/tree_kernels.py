@@ -1,10 +1,11 @@
 """The walks down and up a batch of search trees. Node 0 is a root, and simulation s adds node s + 1."""
 
-import numba
 import numpy as np
 
+from worldgauge.arrays.host import compiled
 
-@numba.njit(cache=True)
+
+@compiled
 def descend(
     children: np.ndarray,
     prior: np.ndarray,
@@ -50,7 +51,7 @@ def descend(
     return nodes, actions
 
 
-@numba.njit(cache=True)
+@compiled
 def attach(
     node: int, leaves: np.ndarray, actions: np.ndarray, children: np.ndarray, parent: np.ndarray
 ) -> None:
@@ -61,7 +62,7 @@ def attach(
             parent[tree, node], leaves[tree] = leaves[tree], node
 
 
-@numba.njit(cache=True)
+@compiled
 def back_up(
     leaves: np.ndarray,
     estimate: np.ndarray,
