@@ -58,3 +58,8 @@ def test_a_refused_update_adds_nothing(bad):
     with pytest.raises(wg.WorldgaugeError):
         totals.update(mse=[1.0, 2.0], **bad)
     assert totals.compute() == {}
+
+
+def test_an_unrolled_loss_without_every_head():
+    loss = wg.metrics.unrolled_loss(value=(np.ones((2, 3)), np.zeros((2, 3))))
+    assert wg.metrics.Accumulator().update(loss).compute() == {"total": 3, "value": 1}

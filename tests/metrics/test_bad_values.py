@@ -71,3 +71,31 @@ def test_constructors_take_a_diverged_model():
         row = np.full((2, 3), value)
         for dist in (wg.Normal(row, std=row), wg.Categorical(probs=row), wg.Bernoulli(probs=row)):
             assert np.isnan(metrics.nll(dist, np.eye(3)[:2])).all()
+
+
+@pytest.mark.parametrize("spoil", ["mean", "logvar"])
+def test_a_mixture_does_not_drop_a_component_that_overflowed(path, spoil):
+    sound = {"mean": path(np.zeros((4, 3))), "logvar": path(np.zeros((4, 3)))}
+    broken = sound | {spoil: path(spoiled(np.zeros((4, 3)), np.inf))}
+    mixture = wg.Mixture([wg.Normal(**sound), wg.Normal(**broken)])
+    assert only_row_one_is_bad(metrics.nll(mixture, path(np.ones((4, 3)))))
+
+
+def test_a_sound_component_may_still_rule_the_target_out(path):
+    sure = [wg.Categorical(probs=path([row, row]), event_dims=1) for row in ([1, 0], [0, 1])]
+    path.check(metrics.nll(wg.Mixture(sure), [1, 1]), np.log(2))
+
+
+def test_a_nan_above_the_diagonal_of_a_factor_is_seen(path):
+    factors = np.tile(np.eye(2), (4, 1, 1))
+    factors[1, 0, 1] = np.nan
+    mean = path(np.zeros((4, 2)))
+    bad, good = wg.MultivariateNormal(mean, scale_tril=path(factors)), wg.Normal(mean, std=1)
+    scores = metrics.nll(bad, mean), metrics.kl(good, bad), metrics.kl(bad, good), metrics.entropy(bad)
+    assert all(map(only_row_one_is_bad, scores))
+
+
+def test_a_nan_flag_spoils_the_returns_that_cross_it():
+    ones = np.ones((4, 3))
+    flags = spoiled(0 * ones, np.nan)
+    assert only_row_one_is_bad(metrics.n_step_returns(ones, ones, discount=0.9, n=2, truncated=flags))

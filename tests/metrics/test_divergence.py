@@ -141,3 +141,19 @@ def test_the_elbo_is_tight_at_the_true_posterior():
         metrics.elbo(z, *arguments[1:])
     with pytest.raises(wg.WorldgaugeError, match="event_dims"):
         metrics.elbo(arguments[0].marginals(), *arguments[1:])
+
+
+@pytest.mark.parametrize("kind", ["classes", "mixture"])
+def test_monte_carlo_gradients_reach_a_discrete_choice(kind):
+    torch = pytest.importorskip("torch")
+    logits = torch.zeros(2, requires_grad=True)
+    q, p = logits.expand(500, 2), torch.tensor([0.0, 3.0]).expand(500, 2)
+    classes = wg.Categorical(logits=q), wg.Categorical(logits=p)
+    # Components that never overlap have the KL of their weights.
+    apart = [wg.Normal(torch.full((500, 1), centre), std=1) for centre in (0.0, 50.0)]
+    pair = classes if kind == "classes" else (wg.Mixture(apart, logits=q), wg.Mixture(apart, logits=p))
+    estimate = metrics.kl_monte_carlo(*pair, draws=16).value
+    with torch.no_grad():
+        assert torch.allclose(estimate, metrics.kl_monte_carlo(*pair, draws=16).value, atol=1e-4)
+    (found,) = torch.autograd.grad(estimate.mean(), logits)
+    assert found.tolist() == pytest.approx([0.75, -0.75], abs=0.04)

@@ -156,3 +156,17 @@ def test_the_module_matches_torch_distributions():
     torch.testing.assert_close(list(compiled(*inputs)), expected)
     with pytest.raises(wg.WorldgaugeError, match="prior_logvar"):
         module(inputs[0], inputs[1][..., :1], *inputs[2:])
+
+
+def test_traced_bins_are_refused_with_a_way_out():
+    jax = pytest.importorskip("jax")
+    with pytest.raises(wg.WorldgaugeError, match="Build them with NumPy"):
+        jax.jit(lambda bins: wg.TwoHot(np.zeros(3), bins).mean)(np.arange(3.0))
+
+
+def test_settings_may_be_tensors_and_promote_nothing():
+    torch = pytest.importorskip("torch")
+    ones = np.ones(2, np.float32)
+    returns = metrics.lambda_returns(ones, ones, discount=torch.tensor(0.5), lambda_=np.float64(1))
+    assert (returns.tolist(), returns.dtype) == ([1.75, 1.5], np.float32)
+    assert wg.stats.success_rate(torch.tensor(3), torch.tensor(4)) == wg.stats.success_rate(3, 4)

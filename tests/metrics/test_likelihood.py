@@ -147,3 +147,14 @@ def test_variance_splits_into_noise_and_disagreement(path):
     noise_part, disagreement = metrics.variance_split(members)
     path.check(noise_part, [[2, 2]])
     path.check(disagreement, [[4, 0]])
+
+
+def test_two_hot_weights_keep_their_digits_at_muzeros_far_bins(path):
+    logits, target = noise(0)(20, 601, scale=3), noise(1)(20, scale=15_000)
+    position = np.sign(target) * (np.sqrt(abs(target) + 1) - 1) + 0.001 * target
+    bins = np.arange(-300, 301)
+    expected = [
+        -np.interp(at, bins, row) for at, row in zip(position, special.log_softmax(logits, -1), strict=True)
+    ]
+    head = wg.TwoHot(path(logits), bins, transform="muzero", interpolate="transformed")
+    path.check(metrics.nll(head, path(target)), expected)

@@ -52,3 +52,23 @@ def test_a_target_is_never_broadcast(metric):
 def test_what_is_no_array_is_named(junk):
     with pytest.raises(wg.WorldgaugeError, match="`target`"):
         metrics.mse(np.zeros(2), junk)
+
+
+def test_an_exact_row_leaves_the_rmse_a_gradient():
+    torch = pytest.importorskip("torch")
+    forecast = torch.tensor([[0.0, 0.0], [1.0, 1.0]], requires_grad=True)
+    metrics.rmse(forecast, torch.zeros(2, 2)).sum().backward()
+    assert forecast.grad.tolist() == [[0, 0], [0.5, 0.5]]
+
+
+def test_a_length_that_underflows_gives_no_angle():
+    tiny = np.float32([[1e-25, 0], [3e-23, 1e-23], [1e-12, 0]])
+    found = metrics.cosine_distance(tiny, np.ones_like(tiny))
+    np.testing.assert_allclose(found, [np.nan, np.nan, 1 - 0.5**0.5], 1e-5)
+
+
+def test_many_turns_cost_an_angle_no_digits(path):
+    turns = np.array([[2000.0], [-31416.0]])
+    path.check(
+        metrics.mae(path(turns), path(0 * turns), angles=True), abs(np.angle(np.exp(1j * turns[:, 0])))
+    )

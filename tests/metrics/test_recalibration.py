@@ -29,7 +29,7 @@ def test_every_continuous_head_is_mended_and_the_rest_left_alone(kind):
     target = np.array(dist.sample(np.random.default_rng(1)))
     target[:, :3] += 2 * (target - dist.mean)[:, :3]
     fit = metrics.fit_variance_factor(dist, target)
-    assert fit.factor == pytest.approx(9 * (0.8 if kind == "samples" else 1), rel=0.15)
+    assert fit.factor == pytest.approx(9 * (0.8 / 1.2 if kind == "samples" else 1), rel=0.15)
     assert fit(dist).mean == pytest.approx(dist.mean)
     assert (fit(dist).variance[:, :3]) == pytest.approx(fit.factor * dist.variance[:, :3])
     warped = metrics.fit_isotonic(dist, target)(dist)
@@ -91,3 +91,20 @@ def test_a_constant_dimension_is_left_out():
 def test_what_cannot_be_fitted_is_refused(dist, message):
     with pytest.raises(wg.WorldgaugeError, match=message):
         metrics.fit_isotonic(dist, np.ones(dist.shape))
+
+
+@pytest.mark.parametrize("count", [2, 3, 8])
+def test_a_few_exact_draws_need_no_mending(count):
+    rng = np.random.default_rng(0)
+    spread = rng.uniform(0.5, 2, (20_000, 1)) * [1, 1000]
+    draws, target = (
+        wg.Samples(spread * rng.normal(size=(count, 20_000, 2))),
+        spread * rng.normal(size=(20_000, 2)),
+    )
+    assert metrics.fit_variance_factor(draws, target).factor == pytest.approx(1, abs=0.05)
+    joined = metrics.fit_variance_factor(wg.Concat([draws]), target, per_dimension=True)
+    assert joined.factor == pytest.approx([1, 1], abs=0.05)
+    narrow = draws.map(lambda a: a / 5)
+    mended = metrics.fit_variance_factor(narrow, target)(narrow)
+    assert metrics.calibration(narrow, target).miscalibration > 0.04
+    assert metrics.calibration(mended, target).miscalibration < 0.015

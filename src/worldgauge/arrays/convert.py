@@ -127,6 +127,19 @@ def widen(x: Array) -> Array:
     return cast(x, working_dtype([x], namespace(x)))
 
 
+def precise(x: Array) -> Array:
+    """`x` as float64 where its library and device have that, for a step that would cost float32 its digits."""
+    if is_tensor(x):
+        return x.double() if x.device.type in ("cpu", "cuda") else x
+    return x if is_jax(x) else x.astype(np.float64, copy=False)
+
+
+def without_gradient(x: Array) -> Array:
+    if is_tensor(x):
+        return x.detach()
+    return sys.modules["jax"].lax.stop_gradient(x) if is_jax(x) else x
+
+
 def like(x: Any, other: Array) -> Array:
     """`x` in the library and on the device of `other`, in the float type that `other` computes in."""
     return _moved(x, other, working_dtype([other], namespace(other)))

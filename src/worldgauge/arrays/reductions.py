@@ -68,6 +68,12 @@ def log_of_probability(p: Array) -> Array:
     return xp.where(p == 0, -math.inf, xp.log(xp.where(p == 0, 1.0, p)))
 
 
+def root(squares: Array) -> Array:
+    """The square root, with a zero gradient at zero and not a NaN."""
+    xp = namespace(squares)
+    return xp.sqrt(xp.where(squares == 0, 1.0, squares)) * (squares != 0)
+
+
 def weighted_log(weight: Array, log_p: Array) -> Array:
     """weight · log p, with 0 · log 0 = 0."""
     return weight * namespace(log_p).where((weight == 0) & (log_p == -math.inf), 0.0, log_p)

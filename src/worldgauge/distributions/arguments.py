@@ -64,6 +64,11 @@ def first_index(mask: np.ndarray) -> tuple[int, ...]:
     return tuple(int(i) for i in np.unravel_index(np.argmax(mask), mask.shape))
 
 
+def place_of(mask: np.ndarray) -> str:
+    """Where the first fault lies, for a message. A lone value has no index to give."""
+    return f" at index {first_index(mask)}" if np.ndim(mask) else ""
+
+
 def check_range(x: Array, name: str, remedy: str, high: float | None = None) -> None:
     """Refuse a finite value under 0 or over `high`."""
     if not on_host(x) or 0 in x.shape:
@@ -76,9 +81,10 @@ def check_range(x: Array, name: str, remedy: str, high: float | None = None) -> 
     values = to_numpy(values)
     bad = np.isfinite(values) & ((values < 0) | (values > (np.inf if high is None else high)))
     if bad.any():
-        index = first_index(bad)
         rule = "must not be negative" if high is None else f"must lie between 0 and {high:g}"
-        raise WorldgaugeError(f"`{name}` {rule}, and is {values[index]:g} at index {index}. {remedy}")
+        raise WorldgaugeError(
+            f"`{name}` {rule}, and is {values[first_index(bad)]:g}{place_of(bad)}. {remedy}"
+        )
 
 
 def check_probabilities(probs: Array, name: str, remedy: str) -> None:
@@ -90,8 +96,7 @@ def check_probabilities(probs: Array, name: str, remedy: str) -> None:
         totals = np.einsum("...i->...", to_numpy(probs), dtype=np.float32, casting="unsafe")
         bad = np.isfinite(totals) & (abs(totals - 1) > 0.02)
     if bad.any():
-        index = first_index(bad)
         raise WorldgaugeError(
-            f"`{name}` must sum to 1 over its last axis, and sums to {totals[index]:g} at index {index}. "
-            f"{remedy}"
+            f"`{name}` must sum to 1 over its last axis, and sums to {totals[first_index(bad)]:g}"
+            f"{place_of(bad)}. {remedy}"
         )

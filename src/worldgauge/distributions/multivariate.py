@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays import Array, is_tensor, like, namespace, on_host, quietly, to_numpy, widen
 from ..arrays.reductions import sum_last
 from ..errors import WorldgaugeError
-from .arguments import check_range, first_index, one_of, paired, spread
+from .arguments import check_range, one_of, paired, place_of, spread
 from .base import Distribution
 from .continuous import Normal
 
@@ -75,7 +75,7 @@ def _check_lower(factor: np.ndarray) -> None:
         above |= (np.isfinite(entries) & (entries != 0)).any(-1)
     if above.any():
         raise WorldgaugeError(
-            f"`scale_tril` has entries above the diagonal at index {first_index(above)}. "
+            f"`scale_tril` has entries above the diagonal{place_of(above)}. "
             "Pass the lower Cholesky factor, or the covariance as cov=."
         )
     check_range(np.diagonal(factor, 0, -2, -1), "scale_tril's diagonal", "Pass it through exp or softplus.")
@@ -95,7 +95,7 @@ def _cholesky(cov: Array) -> Array:
     for problem, bad in (("symmetric", skewed), ("positive definite", failed)):
         if on_host(bad) and bad.any():
             raise WorldgaugeError(
-                f"`cov` is not {problem} at index {first_index(to_numpy(bad))}. "
+                f"`cov` is not {problem}{place_of(to_numpy(bad))}. "
                 "Build it as L @ L.T and pass L as scale_tril=, or add a little to its diagonal."
             )
     return factor

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..arrays import Array, as_array, like, namespace, quietly, to_numpy, together, widen
+from ..arrays.convert import precise
 from ..arrays.reductions import sum_last
 from ..errors import WorldgaugeError
 from .base import Distribution
@@ -45,7 +46,12 @@ class TwoHot(Distribution):
         event_dims: int | None = None,
     ) -> None:
         self.logits = as_array(logits, "logits")
-        self.bins = to_numpy(as_array(bins, "bins")).astype(np.float64)
+        try:
+            self.bins = to_numpy(as_array(bins, "bins")).astype(np.float64)
+        except TypeError:
+            raise WorldgaugeError(
+                "`bins` are being traced, so their values cannot be read. Build them with NumPy, or outside jit."
+            ) from None
         if self.bins.ndim != 1 or len(self.bins) < 2 or tuple(self.logits.shape[-1:]) != self.bins.shape:
             raise WorldgaugeError(
                 f"`logits` is shaped {tuple(self.logits.shape)} and `bins` {self.bins.shape}. "
@@ -112,11 +118,11 @@ class TwoHot(Distribution):
         target, _ = together(as_array(target, "target"), self.logits[..., :0])
         xp = namespace(target)
         raw = self.interpolate == "raw"
-        position = target if raw else _TRANSFORMS[self.transform][0](target)
+        # Near MuZero's 300th bin, a position in float32 would leave the weights four digits.
+        position = target if raw else _TRANSFORMS[self.transform][0](precise(target))
         knots = self.support if raw else self.bins
-        passed = xp.clip(
-            (position[..., None] - like(knots[:-1], target)) / like(np.diff(knots), target), 0, 1
-        )
+        offsets = like(position[..., None] - like(knots[:-1], position), target)
+        passed = xp.clip(offsets / like(np.diff(knots), target), 0, 1)
         one = xp.ones_like(passed[..., :1])
         weights = xp.concatenate([one, passed], axis=-1) - xp.concatenate([passed, 0 * one], axis=-1)
         return xp.where(xp.isfinite(target)[..., None], weights, math.nan)

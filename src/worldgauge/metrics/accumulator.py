@@ -9,6 +9,7 @@ import numpy as np
 
 from ..arrays import as_array, quietly, to_numpy
 from ..errors import WorldgaugeError
+from .inputs import mask_of
 
 _DIGIT_BITS = 30
 _ROWS_AT_ONCE = 1 << 16
@@ -36,7 +37,9 @@ class Accumulator:
         Each is shaped [rows, ...], or [rows, steps, ...] when by step. `group` is one label for the batch or
         one for each row. `mask` is False for padding, and is shaped like the scores' leading axes.
         """
-        scores = scores._asdict() if hasattr(scores, "_asdict") else {} if scores is None else scores
+        if hasattr(scores, "_asdict"):  # An UnrolledLoss holds None for each head that was left out.
+            scores = {name: each for name, each in scores._asdict().items() if each is not None}
+        scores = {} if scores is None else scores
         if not isinstance(scores, Mapping):
             raise WorldgaugeError("Name the scores, as in update(mse=errors) or update({'mse': errors}).")
         batch = Accumulator(
@@ -81,8 +84,8 @@ class Accumulator:
                 f"{'[rows, steps]' if self.by_step else '[rows]'} at least. Pass each sample's score: a mean "
                 "of batch means would depend on the batches."
             )
-        counted = np.ones((), bool) if mask is None else to_numpy(as_array(mask, "mask"))
-        if counted.shape != values.shape[: counted.ndim] or not ((counted == 0) | (counted == 1)).all():
+        counted = np.ones((), bool) if mask is None else to_numpy(mask_of(mask))
+        if counted.shape != values.shape[: counted.ndim]:
             raise WorldgaugeError(
                 f"`mask` must be booleans shaped like the leading axes of `{name}`, {values.shape}, and is "
                 f"{counted.dtype} {counted.shape}."

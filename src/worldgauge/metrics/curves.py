@@ -8,12 +8,12 @@ import numpy as np
 
 from ..arrays import Array, quietly, to_numpy
 from ..arrays.reductions import count_last, sum_last
-from ..distributions import Bernoulli, Categorical, Distribution, Mixture, as_distribution
+from ..distributions import Bernoulli, Categorical, Distribution, Mixture, Samples, as_distribution
 from ..distributions.discrete import one_hot
 from ..errors import WorldgaugeError
 from . import formulas
 from .driver import per_sample, summed
-from .inputs import choice_of, distribution_of, elements_of, target_of
+from .inputs import check_count, choice_of, distribution_of, elements_of, target_of
 from .likelihood import checked_outcome
 from .ranks import host_pit
 
@@ -68,11 +68,19 @@ def calibration(
     """
     choice_of("kind", kind, "quantile", "interval")
     dist = distribution_of(dist, "dist")
+    if isinstance(dist, Samples) and dist.count == 1:
+        raise WorldgaugeError(
+            "One draw has no spread to calibrate, and would cover as claimed whatever it was. Check the "
+            "Samples' axis=, or pass more draws."
+        )
     grid = (
         np.linspace(0, 1, max(levels, 0)) if isinstance(levels, int | np.integer) else _checked_levels(levels)
     )
-    if grid.ndim != 1 or not len(grid) or (np.diff(grid) <= 0).any():
-        raise WorldgaugeError("`levels` must be a count, or a list of levels that rise.")
+    # Any forecast is exact at the levels 0 and 1.
+    if grid.ndim != 1 or not ((grid > 0) & (grid < 1)).any() or (np.diff(grid) <= 0).any():
+        raise WorldgaugeError(
+            "`levels` must be a count from 3 up, or a list of levels that rise, some strictly between 0 and 1."
+        )
     ranks = np.ravel(host_pit(dist, target_of(target, dist), seed))
     if not len(ranks):
         raise WorldgaugeError(f"There is nothing to calibrate: the forecast is shaped {dist.shape}.")
@@ -86,7 +94,9 @@ def miscalibration_area(levels: Any, observed: Any) -> Any:
 
     The curve joins (0, 0), the points (levels, observed) and (1, 1) with straight lines.
     """
-    levels, observed = np.broadcast_arrays(to_numpy(levels).astype(np.float64), to_numpy(observed))
+    levels, observed = np.broadcast_arrays(_checked_levels(levels), to_numpy(observed))
+    if not levels.ndim or (np.diff(levels) < 0).any():
+        raise WorldgaugeError("`levels` must be a list of levels that rise.")
     gaps = np.pad(observed - levels, [(0, 0)] * (levels.ndim - 1) + [(1, 1)])
     left, right = gaps[..., :-1], gaps[..., 1:]
     span = abs(left) + abs(right)
@@ -117,8 +127,7 @@ def ece(dist: Any, target: Any, *, bins: int = 10) -> float:
     probability of its most likely class. The last bin includes 1.
     """
     dist = _over_classes(dist).map(to_numpy).marginals()
-    if not isinstance(bins, int | np.integer) or bins < 1:
-        raise WorldgaugeError(f"bins={bins!r} must be a whole number from 1 up.")
+    check_count("bins", bins, 1)
 
     def claims(dist: Distribution, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         probs = dist.mean

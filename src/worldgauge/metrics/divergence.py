@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays import Array, as_array, like, namespace, quietly, together
+from ..arrays.convert import without_gradient
 from ..arrays.reductions import count_last, solve_lower, sum_last
 from ..distributions import (
     Bernoulli,
@@ -13,6 +14,7 @@ from ..distributions import (
     Concat,
     Distribution,
     Laplace,
+    Mixture,
     MultivariateNormal,
     Normal,
     TwoHot,
@@ -20,7 +22,7 @@ from ..distributions import (
 from ..errors import WorldgaugeError
 from . import formulas
 from .driver import large_call, per_sample, summed
-from .inputs import density_of, distribution_of, generator_of, target_of
+from .inputs import check_count, density_of, distribution_of, generator_of, target_of
 from .likelihood import block_nll, log_diagonal, nll, over_parts, with_hard_rows_redone
 from .point import mean_of
 
@@ -59,20 +61,31 @@ def kl_monte_carlo(
 ) -> MonteCarloKL:
     """The mean of log q(z) − log p(z) over `draws` draws z from the posterior q, for any two densities."""
     q, p = _pair(posterior, prior)
-    if draws < 2:
-        raise WorldgaugeError(f"draws={draws} is too few for a standard error. Pass at least 2.")
-    if _is_discrete(q) != _is_discrete(p):
-        raise WorldgaugeError(f"{q!r} and {p!r} have no KL: one is discrete where the other is continuous.")
+    check_count("draws", draws, 2)
+    if _outcomes(q) != _outcomes(p):
+        raise WorldgaugeError(
+            f"{q!r} and {p!r} have no KL: one is discrete where the other is continuous, or their classes or "
+            "bins differ."
+        )
     rng = generator_of(seed)
+    smooth = isinstance(q, Normal | MultivariateNormal | Laplace)
 
     def score(q: Distribution, p: Distribution) -> tuple[Array, Array]:
         reference = q.parameters()[0]
         for done in range(draws):
             z = like(q.sample(rng), reference)
-            term = block_nll(p, z) - block_nll(q, z)
+            z = z if smooth else without_gradient(z)
+            own = block_nll(q, z)
+            term = block_nll(p, z) - own
+            xp, finite = namespace(term), abs(term) < math.inf
             if done == 0:  # Sums about the first term keep their digits where the KL is far from zero.
-                origin = namespace(term).where(abs(term) < math.inf, term, 0.0)
+                origin = without_gradient(xp.where(finite, term, 0.0))
                 total = squares = 0 * origin
+            if not smooth and type(reference) is not np.ndarray:
+                # No gradient passes through the choice of a class or component. This adds zero, and the
+                # score function's gradient, with the mean of the earlier terms as its baseline.
+                gain = without_gradient(term - (origin + total / done if done else 0))
+                term = term + xp.where(abs(gain) < math.inf, gain, 0.0) * (without_gradient(own) - own)
             total, squares = total + (term - origin), squares + (term - origin) ** 2
         variance = (squares - total**2 / draws).clip(0) / (draws - 1)
         return origin + total / draws, (variance / draws) ** 0.5
@@ -108,7 +121,7 @@ def elbo(likelihood: Any, target: Any, posterior: Any, prior: Any) -> Array:
 @quietly
 def beta_loss(likelihood: Any, target: Any, posterior: Any, prior: Any, *, beta: float) -> Array:
     """NLL + β · KL. A training loss, lower being better: its negative bounds the evidence only for β ≥ 1."""
-    reconstruction, divergence = _terms(likelihood, target, posterior, prior)
+    reconstruction, divergence = _terms(likelihood, target, posterior, prior, beta=beta)
     return reconstruction + beta * divergence
 
 
@@ -117,11 +130,14 @@ def free_bits_loss(
     likelihood: Any, target: Any, posterior: Any, prior: Any, *, free_nats: float, beta: float = 1.0
 ) -> Array:
     """NLL + β · max(KL, free_nats), with the floor on each sample's whole KL, as in PlaNet and DreamerV3."""
-    reconstruction, divergence = _terms(likelihood, target, posterior, prior)
+    reconstruction, divergence = _terms(likelihood, target, posterior, prior, beta=beta, free_nats=free_nats)
     return reconstruction + beta * divergence.clip(free_nats)
 
 
-def _terms(likelihood: Any, target: Any, posterior: Any, prior: Any) -> list[Array]:
+def _terms(likelihood: Any, target: Any, posterior: Any, prior: Any, **numbers: Any) -> list[Array]:
+    for name, number in numbers.items():
+        if shape := tuple(as_array(number, name).shape):
+            raise WorldgaugeError(f"`{name}` must be one number, and is shaped {shape}.")
     reconstruction, divergence = nll(density_of(likelihood, "likelihood"), target), kl(posterior, prior)
     if reconstruction.shape != divergence.shape:
         raise WorldgaugeError(
@@ -135,7 +151,8 @@ def _pair(posterior: Any, prior: Any) -> tuple[Distribution, Distribution]:
     q, p = density_of(posterior, "posterior"), density_of(prior, "prior")
     if q.shape != p.shape or q.batch_shape != p.batch_shape:
         raise WorldgaugeError(
-            f"The posterior is {q!r} and the prior {p!r}. Their shapes and event_dims must match."
+            f"The posterior is {q!r} and the prior {p!r}. Their shapes and event_dims must match, and are "
+            "never broadcast: a standard normal prior is wg.Normal(0 * mean, std=1)."
         )
     return q, p
 
@@ -152,13 +169,16 @@ def _closed_pair(posterior: Any, prior: Any) -> tuple[Distribution, Distribution
     return q, p
 
 
-def _is_discrete(dist: Distribution) -> list[bool]:
-    """For each column of the last axis, whether its probabilities are masses and not densities."""
+def _outcomes(dist: Distribution) -> list[object]:
+    """For each column of the last axis, what its probabilities are of. None is the real line."""
     if isinstance(dist, Concat):
-        return [column for part in dist.parts for column in _is_discrete(part)]
-    if components := getattr(dist, "components", None):
-        return _is_discrete(components[0])
-    return [isinstance(dist, Categorical | Bernoulli | TwoHot)] * math.prod(dist.shape[-1:])
+        return [column for part in dist.parts for column in _outcomes(part)]
+    if isinstance(dist, Mixture):
+        return _outcomes(dist.components[0])
+    if isinstance(dist, TwoHot):
+        return [dist.support.tobytes()] * math.prod(dist.shape[-1:])
+    kind = next((kind for kind in (Categorical, Bernoulli) if isinstance(dist, kind)), None)
+    return [kind] * math.prod(dist.shape[-1:])
 
 
 def _dynamics(q: Distribution, p: Distribution, target: Array) -> tuple[Array, Array, Array]:

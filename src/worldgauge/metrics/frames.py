@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, namespace
+from ..arrays import Array, as_array, namespace, on_host
 from ..arrays.reductions import count_last, mean_last, sum_last
+from ..distributions.arguments import opening
 from ..errors import WorldgaugeError
 from . import formulas
 from .driver import large_call, per_sample, summed
-from .inputs import choice_of, matching
+from .inputs import choice_of, matching, share_of
 from .point import cosine_distance, mse
 
 _RADIUS = formulas.SPAN // 2
+# Four stacked RGBA frames. A longer last axis is a width, in grey or channels-first frames.
+_MOST_CHANNELS = 16
 
 
 def psnr(pred: Any, target: Any, *, data_range: float | None = None, mask: Any = None) -> Array:
@@ -44,10 +47,10 @@ def ssim(pred: Any, target: Any, *, data_range: float | None = None, mask: Any =
     """
     inputs, data_range = _frames(pred, target, data_range, mask)
     shape = tuple(inputs[0].shape)
-    if min(shape[-3:-1]) < formulas.SPAN:
+    if min(shape[-3:-1]) < formulas.SPAN or shape[-1] > _MOST_CHANNELS:
         raise WorldgaugeError(
-            f"SSIM needs frames of at least 11×11, shaped [..., H, W, C], and got {shape}. "
-            "Move a leading channel axis to the end, or give grey frames a last axis of 1."
+            f"SSIM needs frames [..., H, W, C] of at least 11×11 and at most {_MOST_CHANNELS} channels, and got "
+            f"{shape}. Move a leading channel axis to the end, or give grey frames a last axis of 1."
         )
 
     def score(pred: Array, target: Array, mask: Array = None) -> Array:
@@ -68,8 +71,14 @@ def moving_pixels(
     """
     inputs, data_range = _frames(previous, target, data_range, None)
     shape = tuple(inputs[0].shape)
-    if shape[-3] <= 4 < shape[-1]:
-        raise WorldgaugeError(f"Frames must be shaped [..., H, W, C], and {shape} has its channels first.")
+    if shape[-3] <= 4 < shape[-1] or shape[-1] > _MOST_CHANNELS:
+        raise WorldgaugeError(
+            f"Frames must be shaped [..., H, W, C], and {shape} has its channels first, or none. Move a leading "
+            "channel axis to the end, or give grey frames a last axis of 1."
+        )
+    threshold = share_of(
+        "threshold", threshold, "It is a share of the range, and not a count of grey levels."
+    )
 
     def changed(previous: Array, target: Array) -> Array:
         # A NaN counts as a change, so that it reaches the score.
@@ -120,7 +129,7 @@ def _frames(pred: Any, target: Any, data_range: float | None, mask: Any) -> tupl
     inputs = matching(pred=pred, target=target)
     _check_frames(inputs[0])
     if data_range is None:
-        if not all(str(each.dtype).endswith("uint8") for each in inputs):
+        if not all(map(_is_uint8, inputs)):
             raise WorldgaugeError(
                 f"Pass data_range= for frames of {inputs[0].dtype} and {inputs[1].dtype}: 1 for [0, 1], 2 "
                 "for [−1, 1] or 255. It is never guessed from the values."
@@ -130,6 +139,12 @@ def _frames(pred: Any, target: Any, data_range: float | None, mask: Any) -> tupl
         raise WorldgaugeError(
             f"data_range={data_range!r} must be one positive number, the width of the scale."
         )
+    for each in inputs:
+        if data_range <= 2 and _is_uint8(each) and on_host(each) and (opening(each) > 2).any():
+            raise WorldgaugeError(
+                f"data_range={data_range!r} does not fit uint8 frames with values above it. Put both on one "
+                "scale: divide those by 255, or multiply the others and pass data_range=255."
+            )
     if mask is not None:
         mask = as_array(mask, "mask")
         if tuple(mask.shape) != tuple(inputs[0].shape[:-1]) or not str(mask.dtype).endswith("bool"):
@@ -139,6 +154,10 @@ def _frames(pred: Any, target: Any, data_range: float | None, mask: Any) -> tupl
             )
         inputs.append(mask)
     return inputs, float(data_range)
+
+
+def _is_uint8(frames: Array) -> bool:
+    return str(frames.dtype).endswith("uint8")
 
 
 def _masked_mean(values: Array, mask: Array) -> Array:

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array
+from ..arrays import Array, as_array, on_host, to_numpy
 from ..distributions import Distribution, Point, as_distribution
 from ..distributions.discrete import one_hot
 from ..errors import WorldgaugeError
@@ -15,7 +15,10 @@ def forecast_of(forecast: Any, event_dims: int | None = None) -> Distribution:
     dist = as_distribution(forecast)
     if dist is None:
         return Point(forecast, event_dims=event_dims)
-    return dist if event_dims is None else dist.over(len(dist.draw_shape) - event_dims)
+    if event_dims is not None:
+        dist = dist._with()
+        dist._set_event_dims(event_dims, 0)
+    return dist
 
 
 def distribution_of(dist: Any, name: str) -> Distribution:
@@ -62,6 +65,30 @@ def elements_of(dist: Distribution, target: Array) -> tuple[Array, int]:
     if dist.shape == dist.draw_shape:
         return target, dist.event_dims
     return one_hot(target, dist.shape), dist.event_dims + 1
+
+
+def mask_of(mask: Any) -> Array:
+    """Booleans, or zeros and ones. A weight in between would silently count as a whole."""
+    mask = as_array(mask, "mask")
+    if on_host(mask) and len(odd := (values := to_numpy(mask))[(values != 0) & (values != 1)]):
+        raise WorldgaugeError(f"`mask` must hold booleans, or only 0 and 1, and holds {odd[0]:g}.")
+    return mask
+
+
+def check_count(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise WorldgaugeError(f"{name}={value!r} must be a whole number from {least} up.")
+
+
+def share_of(name: str, value: Any, remedy: str = "") -> float:
+    """One number from 0 to 1, as a Python float, which promotes no array."""
+    number = to_numpy(as_array(value, name))
+    if number.ndim or not 0 <= number <= 1:
+        found = f"shaped {number.shape}" if number.ndim else number
+        raise WorldgaugeError(
+            f"`{name}` must be one number between 0 and 1, and is {found}. {remedy}".strip()
+        )
+    return float(number)
 
 
 def choice_of(name: str, value: Any, *choices: Any) -> None:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, namespace
+from ..arrays import Array, namespace, on_host
+from ..arrays.convert import without_gradient
 from ..arrays.reductions import log_sum_exp, solve_lower, sum_last, weighted_log
 from ..distributions import (
     Bernoulli,
@@ -84,11 +85,23 @@ def block_nll(dist: Distribution, target: Array) -> Array:
             if pooled := dist.pooled():
                 return block_nll(pooled, target)
             weights = dist.choice.log_probs
-            terms = [weights[..., k] - block_nll(each, target) for k, each in enumerate(dist.components)]
+            terms = [weights[..., k] - _component_nll(each, target) for k, each in enumerate(dist.components)]
             return -sum_last(log_sum_exp(terms), axes - dist.joint_dims)
         case Concat():
             return over_parts(block_nll, dist, dist.split(target))
     raise WorldgaugeError(f"{dist!r} has no likelihood here. Score its draws with wg.Samples and crps.")
+
+
+def _component_nll(dist: Distribution, target: Array) -> Array:
+    """NaN where a mixture's component has diverged, which its infinite NLL would leave out of the sum."""
+    values = block_nll(dist, target)
+    infinite = values == math.inf
+    if on_host(values) and not infinite.any():
+        return values
+    xp = namespace(values)
+    axes = len(dist.shape) - len(dist.batch_shape)
+    diverged = sum_last(without_gradient(0 * dist.mean + 0 * dist.variance), axes) != 0
+    return xp.where(infinite & diverged, math.nan, values)
 
 
 def _entropy(dist: Distribution) -> Array:
@@ -100,8 +113,8 @@ def _entropy(dist: Distribution) -> Array:
         case Laplace():
             return sum_last(1 + namespace(dist.scale).log(2 * dist.scale) + 0 * dist.loc, axes)
         case MultivariateNormal():
-            unknown = 0 * (dist.loc + sum_last(dist.scale_tril))
-            return sum_last(log_diagonal(dist.scale_tril) + 0.5 * (formulas.LOG_TWO_PI + 1) + unknown, axes)
+            terms = log_diagonal(dist.scale_tril) + 0.5 * (formulas.LOG_TWO_PI + 1)
+            return sum_last(terms + 0 * dist.loc, axes)
         case Categorical():
             log_probs = dist.log_probs
             return _cross_entropy(namespace(log_probs).exp(log_probs), log_probs, axes + 1)
@@ -155,8 +168,8 @@ def _cross_entropy(weights: Array, log_probs: Array, axes: int) -> Array:
 
 
 def log_diagonal(matrix: Array) -> Array:
-    xp = namespace(matrix)
-    return xp.log(xp.einsum("...ii->...i", matrix))
+    """NaN in a row that holds one anywhere: a triangular solve never looks above the diagonal."""
+    return namespace(matrix).log(matrix.diagonal(0, -2, -1)) + 0 * sum_last(matrix)
 
 
 def checked_outcome(target: Array) -> Array:

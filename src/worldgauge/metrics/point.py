@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, as_array, namespace, quietly, widen
-from ..arrays.reductions import count_last, mean_last
+from ..arrays.convert import cast, precise
+from ..arrays.reductions import count_last, mean_last, root
 from ..distributions import Distribution
 from ..errors import WorldgaugeError
 from . import formulas
@@ -31,7 +32,7 @@ def mae(forecast: Any, target: Any, *, event_dims: int | None = None, angles: An
 
 def rmse(forecast: Any, target: Any, *, event_dims: int | None = None, angles: Any = None) -> Array:
     """The root of each sample's `mse`. For a whole data set, take the root of the mean `mse` instead."""
-    return mse(forecast, target, event_dims=event_dims, angles=angles) ** 0.5
+    return root(mse(forecast, target, event_dims=event_dims, angles=angles))
 
 
 def cosine_distance(forecast: Any, target: Any, *, event_dims: int | None = None) -> Array:
@@ -41,9 +42,13 @@ def cosine_distance(forecast: Any, target: Any, *, event_dims: int | None = None
     def score(dist: Distribution, target: Array) -> Array:
         target, axes = elements_of(dist, target)
         dot, first, second = summed(formulas.cosine_terms, (dist.mean, target), axes)
-        lengths = first**0.5 * second**0.5
+        xp = namespace(target)
+        # Squares that underflowed have lost the length, and would give any angle.
+        limits = xp.finfo(target.dtype)
+        lost = xp.minimum(first, second) < limits.tiny / limits.eps
+        lengths = xp.where(lost, math.nan, first**0.5 * second**0.5)
         # Adding 0 · lengths turns an overflowed length into NaN, where it would have given a right angle.
-        return namespace(target).clip(1 - dot / lengths, 0, 2) + 0 * lengths
+        return xp.clip(1 - dot / lengths, 0, 2) + 0 * lengths
 
     return per_sample(score, (dist, target_of(target, dist)), dist.batch_shape)
 
@@ -52,7 +57,8 @@ def cosine_distance(forecast: Any, target: Any, *, event_dims: int | None = None
 def wrap_angle(x: Any) -> Array:
     """Radians brought into [−π, π]. Angles already there keep every digit."""
     x = widen(as_array(x, "x"))
-    return x - 2 * math.pi * namespace(x).round(x / (2 * math.pi))
+    wide = precise(x)  # In float32, every turn taken off would add the rounding of 2π.
+    return cast(wide - 2 * math.pi * namespace(x).round(wide / (2 * math.pi)), x.dtype)
 
 
 def _mean_error(

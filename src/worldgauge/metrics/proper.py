@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from ..arrays import Array, is_tensor, like, namespace
-from ..arrays.reductions import count_last, mean_last, sum_last
+from ..arrays.reductions import count_last, mean_last, root, sum_last
 from ..distributions import (
     Bernoulli,
     Categorical,
@@ -24,7 +24,7 @@ from ..distributions.warped import Warp, Warped
 from ..errors import WorldgaugeError
 from . import formulas
 from .driver import large_call, per_sample, summed
-from .inputs import choice_of, forecast_of, generator_of, target_of
+from .inputs import check_count, choice_of, forecast_of, generator_of, target_of
 from .likelihood import checked_outcome
 from .point import mean_of
 
@@ -78,8 +78,7 @@ def energy_score(
         return per_sample(_distance, inputs, dist.batch_shape)
     if isinstance(dist, Samples):
         return per_sample(partial(_energy, estimator=estimator), inputs, dist.batch_shape)
-    if draws < 2:
-        raise WorldgaugeError(f"draws={draws} is too few. Pass at least 2.")
+    check_count("draws", draws, 2)
     rng = generator_of(seed)
 
     def score(dist: Distribution, target: Array) -> Array:
@@ -187,13 +186,7 @@ def _mixture_crps(dist: Mixture, target: Array) -> Array:
 
 
 def _distance(point: Point, target: Array) -> Array:
-    return _root(summed(formulas.squared_error, (point.value, target), point.event_dims))
-
-
-def _root(squares: Array) -> Array:
-    """The square root, with a zero gradient at zero, where two draws coincide."""
-    xp = namespace(squares)
-    return xp.where(squares == 0, 0.0, xp.sqrt(xp.where(squares == 0, 1.0, squares)))
+    return root(summed(formulas.squared_error, (point.value, target), point.event_dims))
 
 
 def _energy(dist: Samples, target: Array, estimator: Estimator) -> Array:
@@ -205,7 +198,7 @@ def _energy(dist: Samples, target: Array, estimator: Estimator) -> Array:
         from . import compiled
 
         return compiled.energy_of_errors(errors, pairs)
-    to_target = xp.sum(_root(sum_last(errors**2)), axis=0)
+    to_target = xp.sum(root(sum_last(errors**2)), axis=0)
     if is_tensor(
         errors
     ):  # It keeps count² numbers for the gradient, where the loop would keep count² · width.
@@ -213,6 +206,6 @@ def _energy(dist: Samples, target: Array, estimator: Estimator) -> Array:
         between = sum_last(xp.cdist(by_sample, by_sample, compute_mode="donot_use_mm_for_euclid_dist"), 2) / 2
     else:
         between = sum(
-            xp.sum(_root(sum_last((errors[k + 1 :] - errors[k]) ** 2)), axis=0) for k in range(count - 1)
+            xp.sum(root(sum_last((errors[k + 1 :] - errors[k]) ** 2)), axis=0) for k in range(count - 1)
         )
     return to_target / count - between / pairs

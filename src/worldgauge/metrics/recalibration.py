@@ -4,6 +4,7 @@ Each index of the last axis gets its own correction. Discrete and point parts of
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -47,8 +48,11 @@ class IsotonicRecalibration:
 
 
 def fit_variance_factor(dist: Any, target: Any, *, per_dimension: bool = False) -> VarianceFactor:
-    """The mean of (target − mean)² / variance, which for a Gaussian maximises the likelihood."""
-    columns = _standard_errors(dist, target, per_dimension)
+    """The mean of (target − mean)² / variance, which for a Gaussian maximises the likelihood.
+
+    For M draws it is the mean squared error over (1 + 1/M) times their mean variance: 1 if they are exact.
+    """
+    columns = _standard_errors(dist, target, per_dimension, _expected_squares)
     factors = np.array([np.mean(errors**2) if len(errors) else 1.0 for errors in columns])
     return VarianceFactor(factors if len(factors) > 1 else float(factors[0]))
 
@@ -60,7 +64,8 @@ def fit_isotonic(dist: Any, target: Any, *, per_dimension: bool = True) -> Isoto
     scale of standard deviations so that the tails survive. A forecast that is not Gaussian is first replaced
     by the Gaussian with its mean and variance.
     """
-    return IsotonicRecalibration(tuple(map(_fit_warp, _standard_errors(dist, target, per_dimension))))
+    columns = _standard_errors(dist, target, per_dimension, lambda dist: dist.variance)
+    return IsotonicRecalibration(tuple(map(_fit_warp, columns)))
 
 
 def _fit_warp(errors: np.ndarray) -> Warp:
@@ -82,11 +87,27 @@ def _fit_warp(errors: np.ndarray) -> Warp:
     return Warp(np.r_[-reach - 1, scores, reach + 1], np.r_[values[0] - low, values, values[-1] + high])
 
 
+def _expected_squares(dist: Distribution) -> np.ndarray:
+    """What (target − mean)² averages to under an exact forecast."""
+    if isinstance(dist, Concat):
+        return dist.join([_expected_squares(part) for part in dist.parts])
+    variance = dist.variance
+    if not isinstance(dist, Samples):
+        return variance
+    # Dividing by each row's own noisy variance would give exact draws a factor of 1.6 from 8, and 12 from 3.
+    rows = tuple(range(variance.ndim - 1)) if variance.ndim > 1 else None
+    return np.broadcast_to(variance.mean(rows) * (1 + 1 / dist.count), variance.shape)
+
+
 @quietly
-def _standard_errors(dist: Any, target: Any, per_dimension: bool) -> list[np.ndarray]:
+def _standard_errors(
+    dist: Any, target: Any, per_dimension: bool, variance_of: Callable[[Distribution], np.ndarray]
+) -> list[np.ndarray]:
     """(target − mean) / deviation for each column or for all, leaving out what has no spread to mend."""
     dist = _fitting(dist, 1).map(lambda array: to_numpy(array).astype(np.float64))
-    offsets, variance = to_numpy(target_of(target, dist)) - dist.mean, dist.variance
+    if 0 in dist.shape or (isinstance(dist, Samples) and dist.count == 1):
+        raise WorldgaugeError(f"There is nothing to fit on: {dist!r} is empty, or holds a single draw.")
+    offsets, variance = to_numpy(target_of(target, dist)) - dist.mean, variance_of(dist)
     if not (np.isfinite(offsets).all() and np.isfinite(variance).all()):
         raise WorldgaugeError(
             "The forecasts or targets hold NaN or infinity. Fit on rollouts that stayed finite."

@@ -8,7 +8,9 @@ from ..arrays import Array, as_array, like, namespace
 from ..distributions.arguments import check_range
 from ..errors import WorldgaugeError
 from .driver import per_sample
-from .inputs import matching
+from .inputs import check_count, matching, share_of
+
+_ONE_DISCOUNT = "Pass a chance of continuing for each step as terminated=1 − chance."
 
 
 def n_step_returns(
@@ -21,18 +23,19 @@ def n_step_returns(
     be a probability. At `truncated` and at the array's end, the return bootstraps. A single True or False
     speaks of the last transition.
     """
-    if not isinstance(n, int | np.integer) or n < 1:
-        raise WorldgaugeError(f"n={n!r} must be a whole number from 1 up.")
+    check_count("n", n, 1)
+    discount = share_of("discount", discount, _ONE_DISCOUNT)
 
     def score(reward: Array, next_value: Array, terminated: Array, truncated: Array) -> Array:
         returns = _backup(reward, next_value, discount, terminated)
         xp = namespace(reward)
         for _ in range(min(n, reward.shape[-1]) - 1):
             later = xp.concatenate([returns[..., 1:], next_value[..., -1:]], axis=-1)
-            returns = _backup(reward, xp.where(truncated > 0, next_value, later), discount, terminated)
+            later = xp.where(truncated > 0, next_value, later) + 0 * truncated
+            returns = _backup(reward, later, discount, terminated)
         return returns
 
-    inputs = _transitions(reward, next_value, discount, terminated, truncated)
+    inputs = _transitions(reward, next_value, terminated, truncated)
     return per_sample(score, inputs, tuple(inputs[0].shape[:-1]))
 
 
@@ -46,7 +49,7 @@ def lambda_returns(
     truncated: Any = False,
 ) -> Array:
     """G[t] = reward[t] + γ ((1 − λ) next_value[t] + λ G[t+1]). The rest is as in `n_step_returns`."""
-    _check_share("lambda_", lambda_)
+    discount, lambda_ = share_of("discount", discount, _ONE_DISCOUNT), share_of("lambda_", lambda_)
 
     def score(reward: Array, next_value: Array, terminated: Array, truncated: Array) -> Array:
         # Each G[t] is own[t] + carried[t] · G[t + span]. Doubling the span takes log T passes, and not T steps.
@@ -62,7 +65,7 @@ def lambda_returns(
             carried = xp.concatenate([share, carried[..., -span:]], axis=-1)
         return own
 
-    inputs = _transitions(reward, next_value, discount, terminated, truncated)
+    inputs = _transitions(reward, next_value, terminated, truncated)
     return per_sample(score, inputs, tuple(inputs[0].shape[:-1]))
 
 
@@ -71,10 +74,7 @@ def _backup(reward: Array, later: Array, discount: float, terminated: Array) -> 
     return reward + discount * (1 - terminated) * namespace(reward).where(terminated == 1, 0.0, later)
 
 
-def _transitions(
-    reward: Any, next_value: Any, discount: float, terminated: Any, truncated: Any
-) -> list[Array]:
-    _check_share("discount", discount)
+def _transitions(reward: Any, next_value: Any, terminated: Any, truncated: Any) -> list[Array]:
     reward, next_value = as_array(reward, "reward"), as_array(next_value, "next_value")
     shape = tuple(reward.shape)
     if not shape or shape[-1] == 0 or tuple(next_value.shape) != shape:
@@ -89,8 +89,3 @@ def _transitions(
         flags[name] = as_array(flag, name)
         check_range(flags[name], name, "It is a flag for each transition.", high=1)
     return matching(reward=reward, next_value=next_value, **flags)
-
-
-def _check_share(name: str, value: float) -> None:
-    if not 0 <= value <= 1:
-        raise WorldgaugeError(f"{name}={value!r} must lie between 0 and 1.")

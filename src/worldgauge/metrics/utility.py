@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, as_array, namespace, quietly, together
+from ..arrays import Array, namespace, quietly, together
 from ..distributions import Distribution, Point
 from ..errors import WorldgaugeError
-from .inputs import distribution_of, forecast_of, target_of
+from .inputs import distribution_of, forecast_of, mask_of, target_of
 from .likelihood import nll
 from .point import mse
 
@@ -46,9 +46,11 @@ def unrolled_loss(
     heads = {name: _read(name, pair) for name, pair in given.items() if pair is not None}
     if not heads:
         raise WorldgaugeError("Pass at least one of reward=, value= and policy=, each as (forecast, target).")
+    if transform is not None and not callable(transform):
+        raise WorldgaugeError(f"transform={transform!r} must be a function, such as wg.metrics.symlog.")
     shapes = {name: (dist.shape[0], dist.shape[1] + (name == "reward")) for name, (dist, _) in heads.items()}
     if mask is not None:
-        mask = as_array(mask, "mask")
+        mask = mask_of(mask)
         shapes["mask"] = tuple(mask.shape)
     if len(set(shapes.values())) > 1:
         raise WorldgaugeError(

@@ -24,7 +24,13 @@ def success_rate(successes: Any, trials: int | None = None, *, confidence: float
         if given.ndim != 1 or not len(given) or not ((given == 0) | (given == 1)).all():
             raise WorldgaugeError("Pass a flat list of outcomes, each 0 or 1, or a count and its trials.")
         given, trials = given.sum(dtype=np.int64), len(given)
-    if given.ndim or not 0 <= given <= trials < math.inf or trials < 1 or given % 1 or trials % 1:
+    else:
+        trials = to_numpy(as_array(trials, "trials")).tolist()
+    if isinstance(trials, list) or given.ndim:
+        raise WorldgaugeError(
+            "`successes` and `trials` are one count each. Sum them, or call this for each task."
+        )
+    if not 0 <= given <= trials < math.inf or trials < 1 or given % 1 or trials % 1:
         raise WorldgaugeError(
             f"{successes!r} successes in {trials!r} trials cannot be. Both are whole counts."
         )

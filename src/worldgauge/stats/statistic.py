@@ -73,16 +73,23 @@ class Statistic:
 
         `episodes` says how many episodes each unit pools, where that is not one.
         """
-        counts = np.broadcast_to(counts, totals.shape)
+        column = (len(totals), *[1] * (totals.ndim - 1))
+
+        def by_unit(array: np.ndarray) -> np.ndarray:
+            """Columns that share their counts share the work on them."""
+            return np.broadcast_to(array, np.broadcast_shapes(np.shape(array), column))
+
+        counts = by_unit(counts)
         count = counts.sum(0)
         with np.errstate(all="ignore"):
             value = totals.sum(0) / count
             # By the jackknife: a long episode drags the mean towards itself, which hides part of its residual.
             present = (counts > 0).sum(0)
-            influence = (totals - value * counts) * (np.sqrt(1 - 1 / present) / (count - counts))
+            influence = totals - value * counts
+            influence *= np.where(present > 1, np.sqrt(1 - 1 / present) / (count - counts), np.nan)
             units = count**2 / (counts**2).sum(0)
-        n = np.broadcast_to(counts > 0 if episodes is None else episodes, totals.shape).sum(0)
-        return cls(value, np.where(present > 1, influence, np.nan), units, n)
+        n = (counts > 0 if episodes is None else by_unit(episodes)).sum(0)
+        return cls(value, influence, np.full(value.shape, units)[()], np.full(value.shape, n)[()])
 
     @classmethod
     def least(cls, candidates: "Sequence[Statistic]") -> "Statistic":
