@@ -8,6 +8,7 @@ times it on N and on 2N of them and carries the line on to 200.
 """
 
 import argparse
+import compileall
 import os
 import subprocess
 import sys
@@ -17,6 +18,8 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+
+import worldgauge
 
 EXPORT = """
 import sys, numpy as np
@@ -94,7 +97,7 @@ def compare(folder, peer, peer_frames):
     ):
         np.savez(path := folder / "rollouts.npz", **arrays)
         ours(path)  # compiles and caches the kernels
-        own, count = ours(path)[0], len(arrays["target"])
+        own, count = np.median([ours(path)[0] for _ in range(3)], axis=0), len(arrays["target"])
         other = own * np.nan
         if peer and peer_frames and "prediction" in arrays:
             few, twice = (theirs(peer, path, n) for n in (peer_frames, 2 * peer_frames))
@@ -128,6 +131,8 @@ if __name__ == "__main__":
     parser.add_argument("--large", type=float, metavar="GB")
     parser.add_argument("--dtype", default="uint8", help="of the large file's frames")
     arguments = parser.parse_args()
+    # As pip does when it installs a package. A checkout may not keep its bytecode.
+    compileall.compile_dir(Path(worldgauge.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as temporary:
         if arguments.large:
             large(Path(temporary), arguments.large, arguments.dtype)

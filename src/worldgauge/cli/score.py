@@ -8,6 +8,7 @@ import typer
 import worldgauge
 from worldgauge.cli import data_options as reading
 from worldgauge.cli import output, targets
+from worldgauge.cli.tuning import tuned_process
 from worldgauge.errors import WorldgaugeError
 
 ARRAY = "FILE[:KEY]"
@@ -17,6 +18,7 @@ def _option(text: str, metavar: str, *flags: str) -> Any:
     return typer.Option(*flags, metavar=metavar, help=text, show_default=False)
 
 
+@tuned_process()
 def score(
     prediction: Annotated[
         str, typer.Argument(help="A file, FILE:KEY or a folder of clips, shaped rollouts × steps × ...")

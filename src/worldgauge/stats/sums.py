@@ -16,6 +16,9 @@ class Rows:
         self.first = np.flatnonzero(np.diff(unit, prepend=-1))
         self.unit = unit[self.first]
         self.count = np.diff(self.first, append=len(unit))
+        is_run = len(unit) and (np.diff(self.unit) == 1).all()
+        self.index = slice(self.unit[0], self.unit[-1] + 1) if is_run else self.unit
+        """`unit`, as a slice where it can be: adding to one copies nothing."""
 
     def total(self, values: np.ndarray) -> np.ndarray:
         if not len(self.count) or self.count.max() > len(self.count) or values[0].size < WIDE_ROW:
@@ -56,8 +59,8 @@ class Sums:
         """As `add`, for values already summed by unit."""
         totals = totals.reshape(len(totals), -1)
         tally = self._tally(name, 1 if step is None else self.steps, totals.shape[1])
-        tally.total[rows.unit, step or 0] += totals
-        tally.count[rows.unit, step or 0, 0] += rows.count
+        tally.total[rows.index, step or 0] += totals
+        tally.count[rows.index, step or 0, 0] += rows.count
 
     def add_steps(self, name: str, rows: Rows, values: np.ndarray, counted: np.ndarray) -> None:
         """Add values at every step where `counted`, [rows, steps], holds. They broadcast to that shape."""
