@@ -36,6 +36,8 @@ from .running.cluster import RayWorkers as RayWorkers
 from .stats.estimate import Estimate as Estimate
 from .studies.comparing.comparison import compare as compare
 from .studies.correlating.correlation import correlate as correlate
+from .studies.diagnosis.diagnosis import load_diagnosis as load_diagnosis
+from .studies.diagnosis.running import diagnose as diagnose
 from .studies.experiments.plan import Experiment as Experiment
 from .studies.experiments.record import load_experiment as load_experiment
 from .studies.experiments.running import run_experiment as run_experiment

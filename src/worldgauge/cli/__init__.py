@@ -12,6 +12,7 @@ from worldgauge.cli.check_model import check_model
 from worldgauge.cli.compare import compare
 from worldgauge.cli.correlate import correlate
 from worldgauge.cli.demo import demo
+from worldgauge.cli.diagnose import diagnose
 from worldgauge.cli.evaluate import evaluate
 from worldgauge.cli.experiment import experiment
 from worldgauge.cli.failures import failures
@@ -24,7 +25,19 @@ from worldgauge.errors import WorldgaugeError
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (demo, evaluate, score, failures, compare, experiment, correlate, check_model, inspect, train):
+for command in (
+    demo,
+    evaluate,
+    score,
+    failures,
+    diagnose,
+    compare,
+    experiment,
+    correlate,
+    check_model,
+    inspect,
+    train,
+):
     app.command()(command)
 
 

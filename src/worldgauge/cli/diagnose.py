@@ -1,0 +1,110 @@
+"""`worldgauge diagnose`"""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import worldgauge
+from worldgauge.cli import data_options as reading
+from worldgauge.cli import output, studying, targets
+from worldgauge.cli.studying import option
+
+
+def diagnose(
+    model: targets.Model,
+    env: targets.Env = None,
+    data: targets.Data = None,
+    out: studying.Out = None,
+    as_json: studying.Json = False,
+    fail_on_cause: Annotated[
+        bool, typer.Option("--fail-on-cause", help="Exit with 1 if there is a cause.")
+    ] = False,
+    train: Annotated[
+        Path | None, option("PATH", "The training episodes, which say what is near the data.")
+    ] = None,
+    control: Annotated[
+        str | None, option("PLANNER", "A planner's name, or FILE:NAME of a planner or a wg.planning.Control.")
+    ] = None,
+    quick: Annotated[bool, typer.Option("--quick", help="Plan no whole episodes in the simulator.")] = False,
+    baseline: Annotated[str | None, option("FILE:NAME", "The drafted experiment's baseline arm.")] = None,
+    treatment: Annotated[str | None, option("FILE:NAME", "The drafted experiment's treatment arm.")] = None,
+    episodes: Annotated[
+        int | None,
+        option("N", "How many to play for reference, or to use of the data. [default: 30, or 100]"),
+    ] = None,
+    policy: studying.Policy = None,
+    horizon: Annotated[
+        int | None, option("N", "The steps in a plan that is tried. [default: the planner's]")
+    ] = None,
+    context: studying.Context = None,
+    discount: Annotated[float | None, option("X", "For returns and values. [default: the model's]")] = None,
+    batch: studying.Batch = None,
+    name: Annotated[str | None, option("TEXT", "What the page calls the model.")] = None,
+    seed: targets.Seed = 0,
+    format: reading.Format = None,
+    obs: reading.Obs = None,
+    action: reading.Action = None,
+    reward: reading.Reward = None,
+    episode: reading.EpisodeColumn = None,
+    first: reading.First = None,
+    terminated: reading.Terminated = None,
+    angles: reading.Angles = None,
+) -> None:
+    """Find why a model fails, by changing one thing at a time."""
+    from worldgauge.studies.diagnosis.diagnosis import DRAFT, FILES
+    from worldgauge.studies.showing import require_new
+
+    if out:
+        require_new(out, FILES)
+    columns: dict[str, Any] = dict(  # noqa: C408
+        format=format,
+        obs=obs,
+        action=action,
+        reward=reward,
+        episode=episode,
+        first=first,
+        terminated=terminated,
+        angles=angles,
+    )
+    with output.quiet_stdout():
+        loaded, world = targets.load_model_and_env(model, env, data is not None)
+        result = worldgauge.diagnose(
+            loaded,
+            env=world,
+            data=data and reading.load_data(data, **columns),
+            train=train and reading.load_data(train, **columns),
+            control=targets.load_object(control) if control and ":" in control else control,
+            episodes=episodes,
+            policy=policy and targets.load_policy(policy),
+            horizon=horizon,
+            context=context,
+            discount=discount,
+            quick=quick,
+            batch=batch,
+            seed=seed,
+            name=name,
+        )
+    named = {"env": env, "control": control, "policy": policy, "baseline": baseline, "treatment": treatment}
+    sources: dict[str, Any] = {key: _from_anywhere(target) for key, target in named.items() if target}
+    if data:
+        lists = {key: reading.listed(columns[key]) for key in ("obs", "action")} | {
+            "angles": reading.elements(angles)
+        }
+        sources["data"] = {"path": str(data.absolute())} | {
+            key: v for key, v in (columns | lists).items() if v
+        }
+    result = replace(result, sources=result.sources | sources)
+    folder = result.save(out or output.new_folder("diagnosis")) if out or not as_json else None
+    studying.finish(result, "diagnosis", folder, as_json, saved=True)
+    if folder and not as_json and (folder / DRAFT).exists():
+        print(f"Drafted experiment: {folder / DRAFT}")
+    if fail_on_cause and result.causes:
+        raise typer.Exit(output.FAILED)
+
+
+def _from_anywhere(target: str) -> str:
+    """An experiment's paths start from its own folder, and not from this one."""
+    place, _, name = target.rpartition(":")
+    return f"{Path(place).absolute()}:{name}" if place.endswith(".py") else target

@@ -1,0 +1,109 @@
+"""What `wg.diagnose` gives, and its stored form."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from rich.text import Text
+
+from worldgauge.report.storage import _estimate, _number
+from worldgauge.report.terminal import Screen
+from worldgauge.stats.estimate import Estimate
+from worldgauge.studies.diagnosis import drafting, views
+from worldgauge.studies.diagnosis.results import Explanation, Intervention, Status, Tie
+from worldgauge.studies.experiments.plan import Experiment
+from worldgauge.studies.showing import Shown, as_json, save_new, stored_json
+
+FORMAT = 1
+PAGE, DRAFT, JSON = FILES = "diagnosis.html", "experiment.toml", "diagnosis.json"
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis(Shown):
+    """Each of the eight components is a cause, is ruled out, is undecided, or could not be tested."""
+
+    name: str
+    explanations: list[Explanation]
+    """The causes in their order, and then the rest."""
+    not_told_apart: list[Tie]
+    lost: list[Intervention]
+    """What the simulator wins back in place of the whole model: in whole episodes, and in single plans."""
+    returns: dict[str, Estimate]
+    """Of whole episodes, by who or what played them."""
+    notes: list[str]
+    settings: dict[str, Any]
+    sources: dict[str, Any]
+    """What the drafted experiment can name: the settings that were given as text, and any arms."""
+
+    @property
+    def causes(self) -> list[Explanation]:
+        """Those that cost the most return first, and then those that only make errors."""
+        return [each for each in self.explanations if each.status == "cause"]
+
+    @property
+    def ruled_out(self) -> dict[str, str]:
+        """Each component with its reason, as in `undecided` and `untestable`."""
+        return self._reasons("ruled out")
+
+    @property
+    def undecided(self) -> dict[str, str]:
+        return self._reasons("undecided")
+
+    @property
+    def untestable(self) -> dict[str, str]:
+        return self._reasons("untestable")
+
+    @property
+    def interventions(self) -> list[Intervention]:
+        return [each for explanation in self.explanations for each in explanation.evidence]
+
+    def experiment(self, baseline: str | None = None, treatment: str | None = None) -> Experiment:
+        """A draft that would test the first cause in the model. The arms are file.py:name, or are left open."""
+        return drafting.draft(self, baseline, treatment)
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write the page, diagnosis.json and the drafted experiment.toml into a folder that holds none of them."""
+        files = {PAGE: self.to_html()}
+        if drafting.first_in_model(self):
+            files[DRAFT] = drafting.as_toml(self.experiment())
+        return save_new(folder, files | {JSON: self.to_json()})
+
+    def to_json(self) -> str:
+        content = {field.name: getattr(self, field.name) for field in fields(self)}
+        return as_json(FORMAT, content | {"not_told_apart": [tie._asdict() for tie in self.not_told_apart]})
+
+    def to_html(self) -> str:
+        return views.page(self)
+
+    def _lines(self, screen: Screen) -> Iterator[Text]:
+        return views.lines(self, screen)
+
+    def _reasons(self, status: Status) -> dict[str, str]:
+        return {each.component: each.message for each in self.explanations if each.status == status}
+
+
+def load_diagnosis(path: str | os.PathLike[str]) -> Diagnosis:
+    """Open a saved diagnosis, given its folder or its diagnosis.json."""
+    path = Path(path).expanduser()
+    with stored_json(path / JSON if path.is_dir() else path, FORMAT, "diagnosis") as stored:
+        return Diagnosis(
+            stored["name"],
+            [
+                Explanation(**each | {"evidence": tuple(map(_intervention, each["evidence"]))})
+                for each in stored["explanations"]
+            ],
+            [Tie(**each) for each in stored["not_told_apart"]],
+            list(map(_intervention, stored["lost"])),
+            {who: _estimate(each) for who, each in stored["returns"].items()},
+            *(stored[name] for name in ("notes", "settings", "sources")),
+        )
+
+
+def _intervention(stored: dict[str, Any]) -> Intervention:
+    estimates: dict[str, Any] = {
+        name: stored[name] and _estimate(stored[name]) for name in ("lost", "won", "share")
+    }
+    estimates["margin"] = _number(stored["margin"])
+    return Intervention(**stored | estimates)

@@ -1,0 +1,113 @@
+"""Whether the past holds something that the model misses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from worldgauge.data.episodes import Episode
+from worldgauge.models.baselines import CURVED_FEATURES
+from worldgauge.rollout import states
+from worldgauge.studies.diagnosis.correctors import Corrected, curved
+from worldgauge.studies.diagnosis.effects import Effect
+from worldgauge.studies.diagnosis.one_step import REFERENCE, Fault, OneStep
+from worldgauge.studies.diagnosis.steps import walk
+
+MOST_LAGS, MOST_FEATURES = 4, 128
+REMOVABLE_SHARE, LEFT_SHARE = 0.25, 0.5
+"""The history must win this much of all that can be removed, or of what the present alone leaves."""
+RIVAL_SHARE = 0.25
+WINDOWS = 300
+
+
+@dataclass(frozen=True)
+class Memory:
+    faults: list[Fault]
+    """What a corrector gains from the history, beyond one that sees the present."""
+    fault: Fault | None
+    """The one that is real and a good part of the error, if any."""
+    is_rivalled: bool = False
+    """Whether a larger corrector of the present gains as well, so that the history may only stand in for size."""
+
+
+def try_history(one_step: OneStep) -> Memory:
+    targets = [target for target in one_step.targets if target.part != "termination"]
+    present = one_step.corrected
+    remembering = one_step.correct(np.hstack([one_step.features, _history(one_step)]))
+    gained = remembering._replace(removed=remembering.removed - present.removed)
+    change = "the history for the corrector of {name}, {place}"
+    faults = [
+        fault
+        for part in ("dynamics", "reward")
+        for fault in one_step.strongest("memory", change, [t for t in targets if t.part == part], gained)
+    ]
+
+    def mean(corrected: Corrected, fault: Fault) -> float:
+        return corrected.removed[one_step.places[fault.place], fault.target.column].mean()
+
+    def is_large(fault: Fault) -> bool:
+        left = fault.effect.lost.value.item() - mean(present, fault)
+        return mean(gained, fault) >= min(REMOVABLE_SHARE * mean(remembering, fault), LEFT_SHARE * left)
+
+    real = [fault for fault in faults if fault.effect.is_real and is_large(fault)]
+    if not real:
+        return Memory(faults, None)
+    fault = max(real, key=lambda each: each.effect.strength)
+    larger = one_step.correct(np.hstack([curved(one_step.now, 3 * CURVED_FEATURES), one_step.steps.before]))
+    return Memory(
+        faults, fault, mean(larger, fault) - mean(present, fault) >= RIVAL_SHARE * mean(gained, fault)
+    )
+
+
+def _history(one_step: OneStep) -> np.ndarray:
+    """The last few steps, the first observation and the means so far. Before an episode's start, its first step."""
+    whole, rows = one_step.whole, one_step.rows
+    _, firsts, index = np.unique(whole.episode, return_index=True, return_inverse=True)
+    first = firsts[index][rows]
+    actions = one_step.action_features(whole.action)
+    both = np.hstack([whole.inputs, actions])
+    lags = int(np.clip(MOST_FEATURES // both.shape[1] - 2, 1, MOST_LAGS))
+    parts = []
+    for lag in range(1, lags + 1):
+        earlier = np.maximum(rows - lag, first)
+        parts += [
+            whole.inputs[rows] - whole.inputs[earlier],
+            actions[earlier] * (rows - lag >= first)[:, None],
+        ]
+    if 3 * both.shape[1] <= MOST_FEATURES:
+        totals, count = np.cumsum(both, 0) - both, np.maximum(rows - first, 1)[:, None]
+        travelled = whole.inputs[rows] - whole.inputs[first]
+        parts += [whole.inputs[first], (totals[rows] - totals[first]) / count, travelled / count]
+    past = np.hstack(parts)
+    if past.shape[1] * actions.shape[1] > MOST_FEATURES:
+        return past
+    # What an action does may depend on the past, as where a cue said which way to turn.
+    return np.hstack([past, (past[:, :, None] * actions[rows, None]).reshape(len(past), -1)])
+
+
+def longer_context(one_step: OneStep, particles: int) -> Effect | None:
+    """What the model itself gains from its whole history, over the shortest context that it takes."""
+    study, steps, context = one_step.study, one_step.steps, one_step.study.schedule.context
+    targets = [
+        t
+        for t in one_step.targets
+        if t.part == ("dynamics" if one_step.encoder.signal == "obs" else "reward")
+    ]
+    late = np.flatnonzero(one_step.places[REFERENCE] & (steps.time >= context))
+    if not targets or not len(late):
+        return None
+    rows, windows = late[:: -(-len(late) // WINDOWS)], []
+    for index, time in zip(steps.episode[rows].tolist(), steps.time[rows].tolist(), strict=True):
+        episode, taken = study.episodes[index], slice(time + 1 - context, time + 1)
+        obs = states.select(episode.obs, np.arange(taken.start, time + 2))
+        windows.append(
+            Episode(obs, episode.action[taken], None if episode.reward is None else episode.reward[taken])
+        )
+    short, long = walk(study, one_step.encoder, windows, particles), steps[rows]
+    columns, margins = [t.column for t in targets], np.array([t.margin for t in targets])
+    errors = [one_step.pool((each.actual[:, None] - each.said).prod(1))[:, columns] for each in (short, long)]
+    worst = int(np.nan_to_num((errors[0] - errors[1]).mean(0) / margins).argmax())
+    before, after, target = errors[0][:, worst], errors[1][:, worst], targets[worst]
+    change = f"the model's whole history in place of the last {context}, for {target.name}"
+    return Effect.over(
+        long.episode, "memory", change, "squared error", before - after, before, target.margin, target.floor
+    )

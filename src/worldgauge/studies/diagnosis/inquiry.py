@@ -1,0 +1,169 @@
+"""Running the interventions, each once and only where it can tell something."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from worldgauge.checks.results import Finding, Verdict
+from worldgauge.checks.study import Study
+from worldgauge.checks.utility.value_head import WRONG_VALUE, value_head
+from worldgauge.data.episodes import Episodes
+from worldgauge.envs.branching import NotReproducible
+from worldgauge.errors import ModelError
+from worldgauge.evaluation.live import evaluate
+from worldgauge.evaluation.recalibration import recalibrate
+from worldgauge.planning.objectives import ObjectiveError
+from worldgauge.report.report import Report
+from worldgauge.rollout.frame_skip import skip_frames
+from worldgauge.studies.diagnosis import plans
+from worldgauge.studies.diagnosis.branches import Branches, Branching
+from worldgauge.studies.diagnosis.effects import Effect
+from worldgauge.studies.diagnosis.encoding import Encoder
+from worldgauge.studies.diagnosis.games import Games
+from worldgauge.studies.diagnosis.nearness import Reach
+from worldgauge.studies.diagnosis.one_step import PLANNED, Fault, OneStep
+from worldgauge.studies.diagnosis.steps import Steps, walk
+
+PARTICLES = 4
+
+
+@dataclass(frozen=True)
+class Part:
+    """All that was tried on the dynamics, the reward or the termination."""
+
+    faults: list[Fault]
+    errors: list[Effect]
+    """What correctors remove, one step ahead and further."""
+    returns: list[Effect]
+    remarks: list[Effect]
+    """They are shown, and decide nothing."""
+
+    @property
+    def is_wrong(self) -> bool:
+        return any(effect.is_real for effect in self.errors)
+
+    @property
+    def costs_return(self) -> bool:
+        return any(effect.matters for effect in self.returns)
+
+
+class Inquiry:
+    def __init__(
+        self, study: Study, games: Games | None, train: Episodes | None, horizon: int | None, quick: bool
+    ) -> None:
+        assert study.runner is not None
+        self.study, self.model, self.games, self.train = study, study.runner.model, games, train
+        self._horizon, self._quick = horizon, quick
+        self.notes: list[str] = []
+        self.particles = PARTICLES if study.traits.stochastic else 1
+        self.planned = games.played.episodes if games and games.acts else None
+        encoder, count = Encoder(study), len(study.episodes)
+        steps = [walk(study, encoder, study.episodes, self.particles)]
+        if self.planned and self.planned.lengths.max() >= study.frame_skip * study.schedule.context:
+            steps.append(
+                walk(study, encoder, skip_frames(self.planned, study.frame_skip), self.particles, count)
+            )
+        self.one_step = OneStep(study, encoder, Steps.joined(steps), count)
+
+    @cached_property
+    def branches(self) -> Branches | None:
+        games, study = self.games, self.study
+        if games is None or games.budget.brancher is None:
+            return None
+        planner = games.sampling(games.arena.uses_value) if games.plans else None
+        room = games.budget.limit // study.frame_skip - study.schedule.context + 1
+        horizon = self._horizon or (planner.horizon if planner else games.default_horizon)
+        horizon = max(1, horizon if horizon < room else -(-room // 2))
+        branching = Branching(
+            study,
+            self.one_step.encoder,
+            games.budget.brancher,
+            games.budget,
+            games.arena.problem,
+            planner and replace(planner, horizon=horizon, replan=1),
+            horizon,
+            self.particles,
+            self.one_step.from_observe,
+        )
+        try:
+            return branching.run(games.played.episodes)
+        except (NotReproducible, ObjectiveError) as error:
+            self.notes.append(f"No plan was tried in the simulator. {error}")
+            return None
+
+    @cached_property
+    def choices(self) -> plans.Choices | None:
+        return plans.Choices(self.branches) if self.branches and self.branches.scores.size else None
+
+    @cached_property
+    def lost_episodes(self) -> Effect | None:
+        """The return that whole episodes lose against the simulator."""
+        if self._quick or self.games is None or self.choices is None:
+            return None
+        if self.games.matched is None:
+            self.notes.append(
+                "The simulator is too slow to plan whole episodes in, so the truth took a part's place in single "
+                "plans only. Raise Control(effort=...) to allow it more steps."
+            )
+            return None
+        return self.games.all_true()
+
+    @cached_property
+    def reach(self) -> Reach:
+        data = self.study.episodes if self.train is None else skip_frames(self.train, self.study.frame_skip)
+        return Reach(self.one_step, data)
+
+    def part(self, name: str) -> Part:
+        one_step, branches, choices = self.one_step, self.branches, self.choices
+        faults = one_step.faults(name)
+        errors, remarks = [fault.effect for fault in faults], []
+        if name == "dynamics" and branches:
+            errors += plans.drift(one_step, branches)
+            errors += filter(None, [plans.score_drift(one_step, branches)] if choices else [])
+            remarks = plans.corrections(one_step, branches) + (choices.corrected() if choices else [])
+        part = Part(faults, errors, choices.part_true(name) if choices else [], remarks)
+        if part.is_wrong and self.games and self.lost_episodes and not self.lost_episodes.is_small:
+            part.returns.append(self.games.part_true(name, one_step.from_observe))
+        return part
+
+    def value_verdict(self) -> tuple[Verdict, Finding | None] | None:
+        """The utility check's, which knows whose value a head may be. None where there is no such head."""
+        if value_head(self.study, "value") is None and value_head(self.study, "q") is None:
+            return None
+        world = self.study.world
+        report = self._checked("utility", world.recorded, env=world.env, policy=world.policy)
+        code = WRONG_VALUE.code
+        verdict = next((v for v in report.verdicts if v.code == code), WRONG_VALUE.verdict("withheld"))
+        return verdict, next((finding for finding in report.findings if finding.code == code), None)
+
+    def calibration_agrees(self, place: str, code: str) -> bool:
+        """Moments alone could convict an exact model of rare, large noise. The check's ranks cannot."""
+        report = self._checked("calibration", self.planned if place == PLANNED else self.study.world.recorded)
+        return any(finding.code == code for finding in report.findings)
+
+    def recalibrated(self) -> list[Effect]:
+        """Whole episodes with a model whose spread is mended."""
+        if self.games is None or not self.games.plans:
+            return []
+        try:
+            mended = recalibrate(
+                self.model, data=self.study.world.recorded, context=self.study.schedule.context
+            )
+        except ModelError:  # its spread lies in its draws alone
+            return []
+        return [self.games.recalibrated(mended)]
+
+    def _checked(self, check: str, episodes: Episodes | None, **world: Any) -> Report:
+        study = self.study
+        assert study.runner is not None
+        return evaluate(
+            self.model,
+            data=episodes,
+            checks=check,
+            horizon=study.frame_skip * (study.schedule.horizon if study.runner.takes_clips else 1),
+            context=study.schedule.context,
+            discount=study.options.discount,
+            seed=study.options.seed,
+            progress=False,
+            **world,
+        )

@@ -1,0 +1,90 @@
+"""Whether the model is wrong only where its data does not reach."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from worldgauge.checks.judging import CLEARING_TAIL, FEWEST_EPISODES
+from worldgauge.data.episodes import Episodes
+from worldgauge.envs.spaces import map_obs
+from worldgauge.studies.diagnosis.branches import Branches
+from worldgauge.studies.diagnosis.correctors import FOLDS
+from worldgauge.studies.diagnosis.effects import Effect, bounds
+from worldgauge.studies.diagnosis.one_step import PLANNED, REFERENCE, Fault, OneStep
+
+MOST_POINTS, MOST_AXES = 6_000, 12
+NEAR = 0.9
+"""A step is near if it is as close to the data as this share of the data's own steps are to other episodes."""
+WON_SHARE = 0.75
+FEWEST_NEAR = 100
+
+
+class Reach:
+    """Where some episodes lie, in observation and action together."""
+
+    def __init__(self, one_step: OneStep, episodes: Episodes) -> None:
+        rng, points, folds = np.random.default_rng(0), [], []
+        chosen = rng.permutation(len(episodes))[: MOST_POINTS // 10].tolist()
+        for position, episode in enumerate(map(episodes.__getitem__, chosen)):
+            rows = np.sort(rng.permutation(len(episode))[: MOST_POINTS // len(chosen)])
+            inputs = one_step.encoder.inputs(map_obs(lambda part: part[rows], episode.obs))  # noqa: B023
+            points.append(np.hstack([inputs, episode.action[rows].reshape(len(rows), -1)]))
+            folds.append(np.full(len(rows), position % FOLDS))
+        data, fold = np.concatenate(points), np.concatenate(folds)
+        # What never varies in the data must still count where it does elsewhere.
+        elsewhere = np.hstack([one_step.steps.inputs, one_step.steps.action]).std(0)
+        spread = np.maximum(data.std(0), elsewhere / 10)
+        self._axes = np.diag(1 / np.where(spread > 0, spread, np.inf))
+        if data.shape[1] > MOST_AXES:  # a tree is slow in more
+            self._axes = self._axes @ np.linalg.eigh(np.cov((data @ self._axes).T))[1][:, -MOST_AXES:]
+        data = data @ self._axes
+        fold = fold if fold.any() else np.arange(len(data)) * FOLDS // len(data)
+        self._tree = KDTree(data)
+        own = [KDTree(data[fold != each]).query(data[fold == each])[0] for each in np.unique(fold)]
+        self.radius = float(np.quantile(np.concatenate(own), NEAR)) + 1e-9
+
+    def is_near(self, inputs: np.ndarray, action: np.ndarray) -> np.ndarray:
+        points = np.concatenate([inputs, action], -1) @ self._axes
+        return self._tree.query(points, distance_upper_bound=self.radius)[0] < self.radius
+
+    def steps_near(self, branches: Branches) -> np.ndarray:
+        """[starts, plans]: for how many steps each plan stays near."""
+        near = self.is_near(branches.inputs[:, :, :-1], branches.actions) | ~branches.lived[:, :, 0, :-1]
+        return np.cumprod(near, 2).sum(2)
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How much of one fault goes when the steps are kept near the data."""
+
+    fault: Fault
+    effect: Effect
+    far_share: float
+    explains: bool
+    is_excluded: bool
+
+
+def try_nearness(one_step: OneStep, reach: Reach, fault: Fault) -> Coverage | None:
+    """None where too few steps are near the data to say how the model does there."""
+    steps, column, places = one_step.steps, fault.target.column, one_step.places
+    near = reach.is_near(steps.inputs, steps.action)
+    if near.sum() < FEWEST_NEAR or len(np.unique(steps.episode[near])) < FEWEST_EPISODES:
+        return None
+    # A corrector of their own, or the errors far away would spill into these.
+    removed = np.zeros(len(steps))
+    removed[near] = one_step.correct(one_step.features, near).removed[:, column]
+    # The worse of the two sets, so that a fault in a corner of the data is not thinned out by the rest.
+    sets = [near & rows for rows in places.values() if (near & rows).sum() >= FEWEST_NEAR / 2]
+    left = max(0.0, *(removed[rows].mean() for rows in sets))
+    rows = places[PLANNED if fault.place == PLANNED else REFERENCE]
+    lost = one_step.corrected.removed[rows, column]
+    change = f"only steps near the data, for {fault.target.name} {fault.place}"
+    margin = fault.target.margin
+    effect = Effect.over(steps.episode[rows], "coverage", change, "squared error", lost - left, lost, margin)
+    low, high = bounds(effect.won - WON_SHARE * effect.lost, CLEARING_TAIL)
+    # Where a few episodes hold most of the error, the bound on its mean is loose and that on a capped mean is not.
+    needed = Effect.over(
+        steps.episode[rows], "", "", "squared error", lost, lost, max(left / (1 - WON_SHARE), 1e-300)
+    )
+    return Coverage(fault, effect, float((~near[rows]).mean()), low > 0 or needed.matters, high < 0)

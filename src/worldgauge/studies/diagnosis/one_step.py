@@ -1,0 +1,159 @@
+"""Which heads are wrong one step after a real state."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from worldgauge.checks.judging import NEGLIGIBLE
+from worldgauge.checks.study import Study
+from worldgauge.models.baselines import ActionFeatures
+from worldgauge.models.ridge import cross_fit
+from worldgauge.studies.diagnosis.correctors import FOLDS, Corrected, correct, curved, folds_of
+from worldgauge.studies.diagnosis.effects import Effect
+from worldgauge.studies.diagnosis.encoding import Encoder, bounded
+from worldgauge.studies.diagnosis.steps import Steps
+
+MOST_ROWS = 4_000
+"""Of each set of episodes."""
+CHANGE_MARGIN = 0.025
+"""Of a dimension's mean squared change over one step."""
+REWARD_MARGIN, ENDING_MARGIN = 0.05, 0.1
+"""Of the variance of the reward, and of the flag."""
+INHERITED = 0.3
+REWARD, ENDING = -2, -1
+REFERENCE, PLANNED = "in the reference episodes", "in the planner's episodes"
+
+
+@dataclass(frozen=True)
+class Target:
+    """One dimension of the signal, the reward or the ending."""
+
+    part: str
+    name: str
+    column: int
+    margin: float
+    floor: float
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What a corrector removes from one target's error, in one set of episodes."""
+
+    target: Target
+    place: str
+    effect: Effect
+
+
+class OneStep:
+    """The steps of the reference episodes and of the planner's, which are numbered from `first_planned`."""
+
+    def __init__(self, study: Study, encoder: Encoder, whole: Steps, first_planned: int) -> None:
+        self.study, self.encoder, self.whole = study, encoder, whole
+        rng, planned = np.random.default_rng(0), whole.episode >= first_planned
+        self.rows = np.concatenate(
+            [np.sort(rng.permutation(np.flatnonzero(m))[:MOST_ROWS]) for m in (~planned, planned)]
+        )
+        """Those of `whole` that are in `steps`."""
+        self.steps, planned = whole[self.rows], planned[self.rows]
+        self.places = {name: rows for name, rows in ((REFERENCE, ~planned), (PLANNED, planned)) if rows.any()}
+        self.action_features = ActionFeatures(self.steps.action)
+        self.now = np.hstack(
+            [ActionFeatures(self.steps.inputs)(self.steps.inputs), self.action_features(self.steps.action)]
+        )
+        self.features = np.hstack([curved(self.now), self.steps.before])
+        self.said = bounded(self.steps.said.swapaxes(0, 1), self.steps.actual)
+        self.targets = self._targets()
+        self.corrected = self.correct(self.features)
+        # A head that is computed from a wrong next state is wrong too. What `observe` gives is free of that.
+        observes = study.traits.posterior.reward is not None or study.traits.posterior.terminated is not None
+        self.from_observe = observes and any(fault.effect.is_real for fault in self.faults("dynamics"))
+        if self.from_observe:
+            self.said[..., REWARD:] = bounded(self.steps.seen.swapaxes(0, 1), self.steps.actual[:, REWARD:])
+            self.corrected = self.correct(self.features)
+
+    def correct(self, features: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Corrected:
+        """With a column for each target."""
+        each = correct(features[rows], self.said[:, rows], self.steps.actual[rows], self.steps.episode[rows])
+        return Corrected(*map(self.pool, each))
+
+    def pool(self, values: np.ndarray) -> np.ndarray:
+        signal = [self.encoder.pool(values[:, :REWARD])] if self.encoder.signal else []
+        return np.hstack([*signal, values[:, REWARD:]])
+
+    def faults(self, part: str) -> list[Fault]:
+        """In each set of episodes, the target of this part that is most wrong."""
+        targets = [target for target in self.targets if target.part == part]
+        return self.strongest(
+            part, "a corrector for {name}, one step ahead, {place}", targets, self.corrected
+        )
+
+    def strongest(
+        self, component: str, change: str, targets: list[Target], corrected: Corrected
+    ) -> list[Fault]:
+        found = []
+        for place, rows in self.places.items() if targets else ():
+            faults = []
+            for target in targets:
+                lost, won, moved = (each[rows, target.column] for each in corrected)
+                label = change.format(name=target.name, place=place)
+                effect = Effect.over(
+                    self.steps.episode[rows],
+                    component,
+                    label,
+                    "squared error",
+                    won,
+                    lost,
+                    target.margin,
+                    target.floor,
+                    moved=moved,
+                )
+                faults.append(Fault(target, place, replace(effect, looks=len(targets) * len(self.places))))
+            found.append(max(faults, key=lambda fault: fault.effect.strength))
+        return found
+
+    def is_inherited(self, part: str) -> bool:
+        """Whether a head would be right, were the model's own next observation the real one."""
+        if not self.encoder.is_exact:
+            return False
+        steps, column = self.steps, REWARD if part == "reward" else ENDING
+        real, own, said = steps.actual[:, :REWARD], self.said[1, :, :REWARD], self.said[1, :, column]
+        truth = steps.actual[:, column]
+        if part == "reward":
+            actions, folds = self.action_features(steps.action), folds_of(steps.episode)
+            both = curved(np.vstack([np.hstack([real, actions]), np.hstack([own, actions])]))
+            fit = cross_fit(both[: len(real)], truth[:, None], folds, FOLDS)
+            deserved = fit.predict(both[len(real) :], folds)[:, 0]
+        else:
+            scale = np.where(real.std(0) > 0, real.std(0), np.inf)
+            deserved = truth[KDTree(real / scale).query(own / scale)[1]]
+        return bool(np.square(said - deserved).sum() < INHERITED * np.square(said - truth).sum())
+
+    @cached_property
+    def spread(self) -> np.ndarray:
+        """The variance of each dimension of the signal."""
+        return self.encoder.spread(self.steps.actual[:, :REWARD]) if self.encoder.signal else np.zeros(0)
+
+    def _targets(self) -> list[Target]:
+        steps, prior, targets = self.steps, self.study.traits.prior, []
+        if self.encoder.signal:
+            change = self.encoder.pool(np.square(steps.actual[:, :REWARD] - steps.before).mean(0))
+            for column in np.flatnonzero(self.spread).tolist():
+                floor = NEGLIGIBLE**2 * self.spread[column]
+                margin = max(CHANGE_MARGIN * change[column], floor)
+                targets.append(Target("dynamics", self.encoder.names[column], column, margin, floor))
+        if prior.reward is not None and self.study.reward_moments is not None:
+            reward = steps.actual[:, REWARD]
+            # A reward that never varies is judged by its size, and one that is never paid by a reward of 1.
+            size = max(reward.var(), np.square(reward.mean() / 2)) or 1.0
+            floor = NEGLIGIBLE**2 * (reward.var() if reward.var() > 1e-6 * size else size)
+            targets.append(Target("reward", "the reward", REWARD, REWARD_MARGIN * size, floor))
+        if prior.terminated is not None:
+            # As if each episode ended once: where none does, a chance of 1% a step is no trifle.
+            rate = max(steps.actual[:, ENDING].mean(), 1 / self.study.episodes.lengths.mean() / 2)
+            size = rate * max(1 - rate, 0.5)
+            targets.append(
+                Target("termination", "the ending", ENDING, ENDING_MARGIN * size, NEGLIGIBLE * size)
+            )
+        return targets

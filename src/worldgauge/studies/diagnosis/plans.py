@@ -1,0 +1,192 @@
+"""What the branches show: how far the model drifts along a plan, and what its choice among plans costs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from worldgauge.checks.judging import NEGLIGIBLE
+from worldgauge.studies.diagnosis.branches import Branches, stretch
+from worldgauge.studies.diagnosis.correctors import correct, curved
+from worldgauge.studies.diagnosis.effects import Effect
+from worldgauge.studies.diagnosis.encoding import bounded
+from worldgauge.studies.diagnosis.games import RETURN_MARGIN
+from worldgauge.studies.diagnosis.one_step import OneStep
+from worldgauge.studies.diagnosis.swapping import PARTS
+
+DRIFT_MARGIN, DRIFT_FLOOR = 0.05, 0.001
+"""Of a dimension's variance."""
+SCORE_MARGIN, SCORE_FLOOR = 0.2, 0.01
+"""Of the variance of the scores of one start's plans."""
+MOST_ENDED = 0.05
+"""In a noisy world, the survivors of more endings than this make an exact model look biased."""
+FEWEST_PLANS = 60
+
+
+def drift(one_step: OneStep, branches: Branches) -> list[Effect]:
+    """What a corrector removes from the error of the signal, part of the way along a plan and at its end."""
+    targets, effects = [target for target in one_step.targets if target.part == "dynamics"], []
+    depths = {branches.horizon: 1, stretch(branches.horizon): 0} if targets else {}
+    for depth, position in sorted(depths.items()):
+        used = branches.lived[:, :, 0, depth - 1]
+        if depth == 1 or used.sum() < FEWEST_PLANS or (branches.is_noisy and used.mean() < 1 - MOST_ENDED):
+            continue
+        actual = branches.actual[:, :, position][used]
+        said = bounded(branches.said[:, :, :, position][used].swapaxes(0, 1), actual)
+        episode = _episodes(branches)[used]
+        features = curved(_start_and_plan(one_step, branches, depth)[used])
+        error, removed, moved = map(one_step.encoder.pool, correct(features, said, actual, episode))
+        spread = np.maximum(one_step.spread, one_step.encoder.spread(actual))
+        each = [
+            Effect.over(
+                episode,
+                "dynamics",
+                f"a corrector for {target.name}, {depth} steps ahead",
+                "squared error",
+                removed[:, target.column],
+                error[:, target.column],
+                DRIFT_MARGIN * spread[target.column],
+                DRIFT_FLOOR * spread[target.column],
+                moved=moved[:, target.column],
+            )
+            for target in targets
+        ]
+        effects.append(max((replace(e, looks=2 * len(each)) for e in each), key=lambda e: e.strength))
+    return effects
+
+
+def score_drift(one_step: OneStep, branches: Branches) -> Effect | None:
+    """The same for the model's own heads: what they say of imagined states, against what they say of real ones.
+
+    A wrong head says the same of both, so this is about the dynamics alone, and it needs no decoder.
+    """
+    if branches.is_noisy and branches.lived[..., -1].mean() < 1 - MOST_ENDED:
+        return None
+    shown = branches.score(["dynamics"]).mean((2, 3))
+    if not np.isfinite(shown).all():
+        return None
+    free = bounded(branches.score([])[..., 0].transpose(2, 0, 1).reshape(2, -1, 1), shown.reshape(-1, 1))
+    size = max(
+        shown.var(1).mean(),
+        free.reshape(2, *shown.shape).var(2).mean(),
+        (NEGLIGIBLE * np.abs(shown).mean()) ** 2,
+    )
+    if not size:
+        return None
+
+    def centred(values: np.ndarray) -> np.ndarray:
+        """What all the plans of a start share cannot sway a choice among them."""
+        grouped = values.reshape(*shown.shape, -1)
+        return (grouped - grouped.mean(1, keepdims=True)).reshape(shown.size, -1)
+
+    inputs = _start_and_plan(one_step, branches, branches.horizon).reshape(shown.size, -1)
+    episode = _episodes(branches).ravel()
+    said, change, effects = (
+        np.stack(list(map(centred, free))),
+        "a corrector for the scores of imagined states",
+        [],
+    )
+    # One that only rescales the scores needs far fewer starts.
+    for features in (centred(curved(inputs)), inputs[:, :0]):
+        lost, won, moved = (each[:, 0] for each in correct(features, said, centred(shown), episode))
+        limits = SCORE_MARGIN * size, SCORE_FLOOR * size
+        effects.append(
+            Effect.over(episode, "dynamics", change, "squared error", won, lost, *limits, moved=moved)
+        )
+    return max((replace(effect, looks=2) for effect in effects), key=lambda effect: effect.strength)
+
+
+def corrections(one_step: OneStep, branches: Branches) -> list[Effect]:
+    """The error that goes when the model is shown the real observation every few steps, and at every step."""
+    live = np.flatnonzero(one_step.spread)
+    if not len(live) or branches.horizon == 1:
+        return []
+    shares = one_step.encoder.pool(branches.errors)[..., live] / one_step.spread[live]
+    # An error of over ten deviations, or one that is not finite, counts as ten.
+    errors = np.fmin(shares, 100).mean((1, 3))
+    every = {f"every {stretch(branches.horizon)} steps": 1} if stretch(branches.horizon) > 1 else {}
+    return [
+        Effect.over(
+            branches.episode,
+            "dynamics",
+            f"the real observation {when}",
+            "normalised error",
+            errors[:, 0] - errors[:, column],
+            errors[:, 0],
+            DRIFT_MARGIN,
+            NEGLIGIBLE**2,
+        )
+        for when, column in (every | {"at every step": 2}).items()
+    ]
+
+
+class Choices:
+    """The real return of the plan that each scorer likes best, among the same plans from the same states."""
+
+    def __init__(self, branches: Branches) -> None:
+        self.branches = branches
+        self.real = np.nan_to_num(branches.score(PARTS).mean(2), posinf=0, neginf=0)
+        self.best, self.own = self._earned(branches.score(PARTS)), self._earned(branches.score([]))
+        gain = (self.best - self.real.mean((1, 2))).mean()
+        self.margin = RETURN_MARGIN * max(gain, NEGLIGIBLE * np.abs(self.real).mean(), 1e-9)
+
+    def all_true(self) -> Effect:
+        return self._effect("", "the simulator in place of the model", "all true", self.best)
+
+    def part_true(self, part: str) -> list[Effect]:
+        """Alone, and as the last of the parts to be mended: one fault can hide what another costs."""
+        others = self._earned(self.branches.score([other for other in PARTS if other != part]))
+        return [
+            self._effect(part, f"true {part}", f"true {part}", self._earned(self.branches.score([part]))),
+            self._effect(part, f"true {part}, where the other parts are true already", "", self.best, others),
+        ]
+
+    def corrected(self) -> list[Effect]:
+        every = stretch(self.branches.horizon)
+        earned = self._earned(self.branches.scores[..., -1])
+        return [
+            self._effect(
+                "dynamics",
+                f"the real observation every {every} steps",
+                f"corrected every {every} steps",
+                earned,
+            )
+        ] * (every > 1)
+
+    def kept_near(self, steps_near: np.ndarray) -> Effect:
+        """Choosing among the plans that stay near the data, or else among the half that stay near it longest."""
+        allowed = steps_near >= np.median(steps_near, 1, keepdims=True)
+        scores = np.where(allowed[:, :, None, None], self.branches.score([]), np.nan)
+        return self._effect(
+            "coverage", "only the plans that stay nearest the data", "near the data", self._earned(scores)
+        )
+
+    def _earned(self, scores: np.ndarray) -> np.ndarray:
+        """[starts]. In a noisy world a plan is chosen on some draws and paid by another, so luck wins nothing."""
+        scores, draws, earned = scores.mean(2), scores.shape[3], []
+        for paying in range(draws):
+            seen = (np.delete(scores, paying, 2) if draws > 1 else scores).mean(2)
+            seen = np.where(np.isfinite(seen), seen, -np.finfo(float).max / 2)
+            top = seen.max(1, keepdims=True)
+            liked = seen >= top - 1e-9 * np.abs(top)
+            earned.append((self.real[:, :, paying] * liked).sum(1) / liked.sum(1))
+        return np.mean(earned, 0)
+
+    def _effect(
+        self, component: str, change: str, label: str, after: np.ndarray, before: np.ndarray | None = None
+    ) -> Effect:
+        won, lost = after - (self.own if before is None else before), self.best - self.own
+        return Effect.over(
+            self.branches.episode, component, change, "plan return", won, lost, self.margin, label=label
+        )
+
+
+def _episodes(branches: Branches) -> np.ndarray:
+    return np.broadcast_to(branches.episode[:, None], branches.actions.shape[:2])
+
+
+def _start_and_plan(one_step: OneStep, branches: Branches, depth: int) -> np.ndarray:
+    """[starts, plans, features]: the starting observation, and the mean action in each third of the steps."""
+    taken = branches.actions[:, :, :depth]
+    actions = one_step.action_features(taken.reshape(-1, taken.shape[3])).reshape(*taken.shape[:3], -1)
+    thirds = [third.mean(2) for third in np.array_split(actions, min(3, depth), 2)]
+    return np.concatenate([branches.inputs[:, :, 0], *thirds], 2)

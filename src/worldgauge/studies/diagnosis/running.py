@@ -1,0 +1,199 @@
+"""`wg.diagnose`: check the arguments, gather the evidence, and explain it."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from worldgauge.checks.control.arena import return_intervals
+from worldgauge.checks.control.budget import most_steps
+from worldgauge.checks.control.check import lacks
+from worldgauge.checks.control.wording import in_words
+from worldgauge.checks.judging import FEWEST_EPISODES
+from worldgauge.checks.study import Options, Study, World
+from worldgauge.data.episodes import Episodes
+from worldgauge.envs.branching import Brancher, NotReproducible
+from worldgauge.envs.collecting import collect
+from worldgauge.envs.making import env_factory, env_id
+from worldgauge.envs.simulator import Simulator
+from worldgauge.errors import DataError, WorldgaugeError
+from worldgauge.evaluation.arguments import as_episodes, number, whole_number
+from worldgauge.evaluation.inputs import EPISODES, ModelSteps, Selection, select_episodes
+from worldgauge.evaluation.live import _env_name, _name
+from worldgauge.evaluation.schedule import live_study
+from worldgauge.planning import Control
+from worldgauge.planning.settings import as_control
+from worldgauge.report.progress import progress_bars
+from worldgauge.report.wording import listed
+from worldgauge.rollout.runner import Runner
+from worldgauge.studies.diagnosis.diagnosis import FILES, Diagnosis
+from worldgauge.studies.diagnosis.explaining import Explaining
+from worldgauge.studies.diagnosis.games import Games
+from worldgauge.studies.diagnosis.inquiry import Inquiry
+from worldgauge.studies.showing import require_new
+
+MAX_STEPS = 200
+MOST_RECORDED = 100
+
+
+def diagnose(
+    model: Any,
+    env: str | Callable[[], Any] | None = None,
+    data: Episodes | str | os.PathLike[str] | None = None,
+    *,
+    train: Episodes | str | os.PathLike[str] | None = None,
+    control: Any = None,
+    episodes: int | None = None,
+    policy: Any = None,
+    horizon: int | None = None,
+    context: int | None = None,
+    discount: float | None = None,
+    quick: bool = False,
+    batch: int | None = None,
+    seed: int = 0,
+    name: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+) -> Diagnosis:
+    """Find why a model fails: change one thing at a time, and measure how much return or error each wins back.
+
+    The arguments that are not listed here are those of `wg.evaluate`.
+
+    Args:
+        env: where plans are tried and episodes are played. Without it only errors can be explained.
+        data: held-out episodes to judge the heads on. By default `policy`, or random actions, play 30.
+        train: the episodes that the model was trained on. They say what "near the data" means.
+        control: the planner that the model is meant for, its name, or a `wg.planning.Control`. Only a planner
+            that is given here can be a cause. Episodes are cut at step 200 unless it has `max_steps`.
+        episodes: how many to play for reference (30), or how many of `data` to use (up to 100).
+        horizon: the steps in a plan that is tried in the simulator. By default the planner's.
+        quick: leave out the whole episodes that are planned in the simulator, which take most of the time.
+        out: a folder to save the diagnosis in. It must not hold another.
+    """
+    started = time.perf_counter()
+    folder = None if out is None else require_new(out, FILES)
+    runner, settings = Runner(model), as_control(control)
+    discount = getattr(model, "discount", None) if discount is None else discount
+    options = Options(whole_number("seed", seed, least=0))
+    options = replace(options, discount=None if discount is None else number("discount", discount, most=1))
+    steps = ModelSteps.of(model, horizon, context)
+    batch = None if batch is None else whole_number("batch", batch)
+    trained = None if train is None else as_episodes("train", train)
+    if control is not None and env is None:
+        raise WorldgaugeError("control= plans in an environment. Give env= too, or leave it out.")
+
+    with ExitStack() as stack:
+        advance = stack.enter_context(progress_bars(progress))
+        stack.enter_context(runner.running())
+        limit = settings.max_steps or (MAX_STEPS if env is None else _time_limit(env, steps))
+        selection = _reference(env, data, trained, episodes, policy, limit, steps, options.seed)
+        world = World(env, policy, control=control)
+        study = live_study(runner, selection, steps, options, batch=batch, world=world, progress=advance)
+        _require_evidence(study, settings, control is not None)
+        notes = [f"Left out as seen in training: episodes {listed(selection.leaked, 12)}."] * bool(
+            selection.leaked
+        )
+        games = None
+        if env is not None:
+            try:
+                brancher = stack.enter_context(Brancher(env))
+            except NotReproducible as error:
+                brancher = None
+                notes.append(f"The truth could not take any part's place in a plan. {error.reason}")
+            games = Games(
+                study, settings, brancher, settings.max_steps or min(limit, most_steps(study, EPISODES))
+            )
+        inquiry = Inquiry(study, games, trained, None if horizon is None else steps.horizon, quick)
+        explained = Explaining(inquiry, own_planner=settings.planner is not None)
+        totals = [inquiry.lost_episodes, inquiry.choices and inquiry.choices.all_true()]
+
+    if games and games.acts and settings.max_steps is None and games.played.cut.any():
+        notes.append(
+            f"Episodes were cut off at step {games.run.steps}. Give Control(max_steps=...) for longer ones."
+        )
+    described = {
+        "env": None if env is None else _env_name(env),
+        "planner": in_words(games.run.planner) if games and games.acts else None,
+        "planned_episodes": len(games.played.episodes) if games and games.acts else 0,
+        "max_steps": games and games.run.steps,
+        "truth_planner": in_words(games.matched.planner)
+        if games and games.matched and inquiry.lost_episodes
+        else None,
+        "reference_episodes": len(study.episodes),
+        "training_episodes": None if trained is None else len(trained),
+        "starts": len(inquiry.branches.episode) if inquiry.branches else 0,
+        "horizon": inquiry.branches and inquiry.branches.horizon * steps.skip,
+        "signal": inquiry.one_step.encoder.signal,
+        "context": steps.context,
+        "frame_skip": steps.skip,
+        "discount": options.discount,
+        "seed": options.seed,
+        "seconds": round(time.perf_counter() - started, 1),
+    }
+    named = {"env": env_id(env), "data": data, "control": control}
+    diagnosis = Diagnosis(
+        _name(model) if name is None else str(name),
+        explained.explanations,
+        explained.ties,
+        [each.recorded() for each in totals if each],
+        {
+            who: return_intervals(np.asarray(each)).at(0, 0)
+            for who, each in (games.returns if games else {}).items()
+        },
+        notes + inquiry.notes,
+        described,
+        {key: _as_text(key, value) for key, value in named.items() if isinstance(value, str | os.PathLike)},
+    )
+    if folder:
+        diagnosis.save(folder)
+    return diagnosis
+
+
+def _time_limit(env: Any, steps: ModelSteps) -> int:
+    simulator = Simulator(env_factory(env)())
+    try:
+        return min(simulator.max_steps, MAX_STEPS + (steps.context - 1) * steps.skip)
+    finally:
+        simulator.close()
+
+
+def _reference(
+    env: Any,
+    data: Any,
+    train: Episodes | None,
+    count: int | None,
+    policy: Any,
+    limit: int,
+    steps: ModelSteps,
+    seed: int,
+) -> Selection:
+    count = None if count is None else whole_number("episodes", count)
+    if data is None and env is not None:
+        # Apart from those of `wg.collect` with the same seed, which the model may have been trained on.
+        data = collect(env, count or EPISODES, policy=policy, seed=seed + 2_000_003, max_steps=limit)
+    if train is not None and env is not None:
+        select_episodes(env, train, count=1, seed=seed)  # refuses episodes of another shape
+    seen = [] if train is None else [train]
+    return select_episodes(
+        env, data, count=count or MOST_RECORDED, seed=seed, shortest=steps.skip, policy=policy, seen=seen
+    )
+
+
+def _require_evidence(study: Study, settings: Control, controlled: bool) -> None:
+    if controlled and (lacking := lacks(study)):
+        raise WorldgaugeError(f"control= cannot be used. {lacking}")
+    usable = int((study.episodes.lengths >= study.schedule.context).sum())
+    if min(usable, settings.episodes or usable) < FEWEST_EPISODES:
+        which = "Control's episodes" if usable >= FEWEST_EPISODES else "the episodes that outlast the context"
+        raise DataError(
+            f"A diagnosis needs {FEWEST_EPISODES} episodes or more, and {which} are "
+            f"{min(usable, settings.episodes or usable)}. Give more, or cut long ones into pieces."
+        )
+
+
+def _as_text(key: str, value: Any) -> str:
+    return os.path.abspath(value) if key == "data" else str(value)

@@ -1,0 +1,219 @@
+"""Scoring plans with the truth in place of a part of the model.
+
+The true dynamics is put in place by showing the model each real observation before it takes the next step, so its
+own heads still give the reward and the ending. That needs no decoder, and no way to set a simulator's state.
+
+The simulator cannot say what a state that exists only in the model would pay. So where the dynamics stays the
+model's, the true reward or ending is put in place by taking off that head's error along the real path.
+"""
+
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from worldgauge.checks.study import Study
+from worldgauge.data.episodes import Observations
+from worldgauge.models import heads
+from worldgauge.models.protocol import Prediction, State
+from worldgauge.planning import Objective, Position, Problem, Simulated
+
+PARTS = ("dynamics", "reward", "termination")
+
+
+def imagined(study: Study, state: State, actions: np.ndarray, rng: np.random.Generator) -> list[Prediction]:
+    """The prediction at each step of `actions`, from a copy of the state."""
+    runner, steps = study.runner, actions.shape[1]
+    assert runner is not None
+    state = runner.select(state, np.arange(len(actions)))
+    if runner.can_step and steps == 1:
+        return [runner.imagine(state, actions[:, 0], rng)[1]]
+    if runner.takes_clips:  # which may come in only one length
+        actions = actions[:, np.minimum(np.arange(study.schedule.horizon), steps - 1)]
+    return list(islice(runner.unroll(state, actions, rng), steps))
+
+
+def corrected(
+    study: Study,
+    state: State,
+    actions: np.ndarray,
+    real: Sequence[Prediction],
+    every: int,
+    rng: np.random.Generator,
+) -> Iterator[tuple[Prediction, Prediction]]:
+    """Each step's prior and posterior, for a model that is shown what really happened after every so many steps."""
+    runner = study.runner
+    assert runner is not None
+    state = runner.select(state, np.arange(len(actions)))
+    for start in range(0, len(real), every):
+        for step, prior in enumerate(imagined(study, state, actions[:, start : start + every], rng), start):
+            state, posterior = runner.observe(state, actions[:, step], real[step].obs, rng)
+            yield prior, posterior
+
+
+class Path(NamedTuple):
+    """What an objective reads along some plans."""
+
+    gain: np.ndarray
+    """[plans, steps]"""
+    going: np.ndarray
+    """[plans, steps]: the chance that the episode goes on."""
+    value: np.ndarray
+    """[plans]: what is still to come after the last step."""
+
+    @classmethod
+    def of(cls, objective: Objective, steps: Sequence[Prediction], actions: np.ndarray) -> "Path":
+        rows = len(actions)
+        gain = [objective.gain(each, actions[:, step]) for step, each in enumerate(steps)]
+        going = [np.broadcast_to(objective.going_on(each), rows) for each in steps]
+        value = objective.value(steps[-1])
+        return cls(np.column_stack(gain), np.column_stack(going), np.zeros(rows) if value is None else value)
+
+    def total(self, discount: float) -> np.ndarray:
+        weights = np.cumprod(np.column_stack([np.ones(len(self.gain)), discount * self.going]), 1)
+        return np.where(weights == 0, 0, weights * np.column_stack([self.gain, self.value])).sum(1)
+
+    def until_the_end(self, lived: np.ndarray, rest: "Path") -> "Path":
+        """`lived` is [plans, steps + 1]. Past a real ending there is no truth left to show, so `rest` goes on."""
+        masks = lived[:, :-1], lived[:, :-1], lived[:, -1]
+        return Path(*map(np.where, masks, self, rest))
+
+
+def lived(real: Sequence[Prediction]) -> np.ndarray:
+    """[plans, steps + 1]: whether the real episode was still running before each step, and after the last."""
+    return np.column_stack([np.ones(len(real[0].terminated), bool), *(each.terminated == 0 for each in real)])
+
+
+@dataclass(frozen=True)
+class Paths:
+    """The same plans as the model imagines them, as it judges their real states, and as they really turn out."""
+
+    free: Path
+    shown: Path
+    real: Path
+    discount: float
+
+    @classmethod
+    def of(
+        cls,
+        objective: Objective,
+        actions: np.ndarray,
+        free: Path,
+        followed: Sequence[tuple[Prediction, Prediction]],
+        real: Sequence[Prediction],
+        from_observe: bool,
+    ) -> "Paths":
+        """`followed` is corrected at every step. With `from_observe`, heads that saw its outcome are preferred."""
+        shown = []
+        for (prior, posterior), truth in zip(followed, real, strict=True):
+            taken = ("latent", "value", *(("reward", "terminated") if from_observe else ()))
+            seen = {
+                name: head
+                for name, head in posterior.heads()
+                if name in taken and getattr(prior, name) is not None
+            }
+            shown.append(replace(prior, obs=truth.obs, **seen))
+        true = [
+            replace(s, reward=r.reward, terminated=r.terminated) for s, r in zip(shown, real, strict=True)
+        ]
+        # A real ending stops the rewards, also for a model that has no head to say so.
+        ending = replace(objective, survival=objective.survival or objective.function is None)
+        alive = lived(real)
+        return cls(
+            free,
+            Path.of(objective, shown, actions).until_the_end(alive, free),
+            Path.of(ending, true, actions).until_the_end(alive, free),
+            objective.gamma,
+        )
+
+    def score(self, true: Collection[str]) -> np.ndarray:
+        """[plans], with the truth in place of these parts."""
+        swapped = Path(
+            (self.real if "reward" in true else self.shown).gain,
+            (self.real if "termination" in true else self.shown).going,
+            self.shown.value,
+        ).total(self.discount)
+        if "dynamics" in true:
+            return swapped
+        return self.free.total(self.discount) + (swapped - self.shown.total(self.discount) if true else 0)
+
+    def before(self, open_steps: np.ndarray) -> "Paths":
+        """With nothing earned outside `open_steps`, [plans, steps]: those before the time limit."""
+        free, shown, real = (
+            path._replace(gain=np.where(open_steps, path.gain, 0))
+            for path in (self.free, self.shown, self.real)
+        )
+        return Paths(free, shown, real, self.discount)
+
+    def with_real_tail(self, steps: int) -> np.ndarray:
+        """[plans]: the model's score for the first steps, and in place of a value, what the rest really earns."""
+        early = np.arange(self.free.gain.shape[1]) < steps
+        gain, going = (
+            np.where(early, own, real) for own, real in zip(self.free[:2], self.real[:2], strict=True)
+        )
+        return Path(gain, going, np.zeros(len(gain))).total(self.discount)
+
+
+class Both:
+    """`Dynamics` that follows real episodes in the model and in the simulator at once. It imagines as the model."""
+
+    def __init__(self, study: Study, simulator: Simulated) -> None:
+        assert study.runner is not None
+        self.study, self.runner, self.simulator = study, study.runner, simulator
+        self.can_step = study.runner.can_step
+
+    def observe(
+        self, state: Any, action: np.ndarray | None, obs: Observations, rng: np.random.Generator
+    ) -> tuple[Any, Prediction]:
+        own, snapshots = state or (None, None)
+        own, posterior = self.runner.observe(own, action, obs, rng)
+        return (own, self.simulator.observe(snapshots, action, obs, rng)[0]), posterior
+
+    def imagine(self, state: Any, action: np.ndarray, rng: np.random.Generator) -> tuple[Any, Prediction]:
+        own, prior = self.runner.imagine(state[0], action, rng)
+        return (own, state[1]), prior
+
+    def unroll(self, state: Any, actions: np.ndarray, rng: np.random.Generator) -> Iterator[Prediction]:
+        return self.runner.unroll(state[0], actions, rng)
+
+    def select(self, state: Any, rows: np.ndarray) -> Any:
+        return self.runner.select(state[0], rows), state[1][rows]
+
+    def signature(self, state: Any) -> Hashable:
+        return self.runner.signature(state[0])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Swapped(Problem):
+    """A problem whose plans are scored with the truth in place of some parts."""
+
+    dynamics: Both
+    true: tuple[str, ...] = ()
+    own_steps: int | None = None
+    """Where given, the truth takes the place of the value after so many steps instead."""
+    from_observe: bool = False
+
+    def score(self, position: Position, plans: np.ndarray) -> np.ndarray:
+        (episodes, count), particles = plans.shape[:2], position.particles
+        flat = self.space.held(plans.reshape(episodes * count, *plans.shape[2:]))
+        calls = -(-len(flat) // max(1, self.batch // particles))
+        parts = (
+            self._score(position, c // count, flat[c]) for c in np.array_split(np.arange(len(flat)), calls)
+        )
+        return np.concatenate(list(parts)).reshape(episodes, count, particles).mean(2)
+
+    def _score(self, position: Position, episodes: np.ndarray, plans: np.ndarray) -> np.ndarray:
+        study, simulator, particles = self.dynamics.study, self.dynamics.simulator, position.particles
+        state, snapshots = self.dynamics.select(position.state, position.rows(episodes))
+        actions, rows = np.repeat(plans, particles, 0), np.repeat(np.arange(len(plans)), particles)
+        real = [heads.take(step, rows) for step in simulator.unroll(snapshots[::particles], plans, self.rng)]
+        free = Path.of(self.objective, imagined(study, state, actions, self.rng), actions)
+        followed = list(corrected(study, state, actions, real, 1, self.rng))
+        paths = Paths.of(self.objective, actions, free, followed, real, self.from_observe)
+        reached = np.array([each.step for each in snapshots])[:, None] + study.frame_skip * np.arange(
+            len(real)
+        )
+        paths = paths.before(reached < simulator.time_limit)
+        return paths.score(self.true) if self.own_steps is None else paths.with_real_tail(self.own_steps)
