@@ -3,6 +3,7 @@
 import atexit
 import gc
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -17,7 +18,7 @@ from worldgauge.cli.evaluate import evaluate
 from worldgauge.cli.experiment import experiment
 from worldgauge.cli.failures import failures
 from worldgauge.cli.inspect import inspect
-from worldgauge.cli.output import BAD_INPUT, print_error
+from worldgauge.cli.output import BAD_INPUT, format_warning, print_error
 from worldgauge.cli.score import score
 from worldgauge.cli.train import train
 from worldgauge.errors import WorldgaugeError
@@ -64,6 +65,7 @@ def _spare_the_libraries() -> None:
 
 def main() -> None:
     atexit.register(_spare_the_libraries)
+    warnings.formatwarning = format_warning  # type: ignore[assignment]
     try:
         app(prog_name="worldgauge")
     except (WorldgaugeError, OSError) as error:

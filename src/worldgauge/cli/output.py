@@ -43,8 +43,16 @@ def print_error(error: Exception) -> None:
         frames = traceback.extract_tb(cause.__traceback__)
         ours = (str(Path(__file__).parent.parent), "<frozen")
         sys.stderr.writelines(traceback.format_list([f for f in frames if not f.filename.startswith(ours)]))
-    text = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(error))
-    print(f"Error: {text}", file=sys.stderr)
+    print(f"Error: {_printable(error)}", file=sys.stderr)
+
+
+def format_warning(message: Warning | str, *_place: object, **_line: object) -> str:
+    """Without the line of Python that gave it, which means nothing at a command line."""
+    return f"Warning: {_printable(message)}\n"
+
+
+def _printable(message: object) -> str:
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(message))
 
 
 def gate_codes(fail_on: list[str] | None) -> list[str]:

@@ -1,6 +1,5 @@
 """Settings of the process for a command that runs no code of the user's. They save a fifth of a short run."""
 
-import atexit
 import ctypes
 import gc
 import platform
@@ -18,7 +17,6 @@ def tuned_process() -> Iterator[None]:
         libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
     # Nearly every object is a library's and lives to the end, so looking through them finds nothing.
-    atexit.register(gc.freeze)
     thresholds = gc.get_threshold()
     gc.set_threshold(50_000)
     try:
