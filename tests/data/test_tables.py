@@ -35,6 +35,11 @@ def test_the_clean_table(load):
     assert episodes.names == ("x", "v")
 
 
+def test_runs_that_are_one_number_spelled_two_ways_stay_apart(load):
+    episodes = load(CLEAN.replace("\na,", "\n1.1,").replace("\nb,", "\n1.10,"))
+    assert [(e.name, len(e)) for e in episodes] == [("1.1", 2), ("1.10", 1)]
+
+
 SAVED = {
     "semicolons and decimal commas": GERMAN,
     "tabs": CLEAN.replace(",", "\t"),

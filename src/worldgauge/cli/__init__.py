@@ -65,7 +65,7 @@ def _spare_the_libraries() -> None:
 
 def main() -> None:
     atexit.register(_spare_the_libraries)
-    warnings.formatwarning = format_warning  # type: ignore[assignment]
+    warnings.formatwarning = format_warning
     try:
         app(prog_name="worldgauge")
     except (WorldgaugeError, OSError) as error:

@@ -67,6 +67,7 @@ class TextTable:
         self.columns = [name.strip() for name in header]
         self.is_closed = pieces[-1].endswith("\n")
         self._cells = self._parse(pieces, above)
+        self._as_spelled = lambda column: self._read("".join(pieces), above, {column: str})[column]
 
     def _parse(self, pieces: list[str], above: int) -> pd.DataFrame:
         width, body = len(self.columns), pieces[-1]
@@ -95,13 +96,14 @@ class TextTable:
                 return pd.concat(parts)
         return self._read("".join(pieces), above)
 
-    def _read(self, body: str, above: int) -> pd.DataFrame:
+    def _read(self, body: str, above: int, types: dict[int, type] | None = None) -> pd.DataFrame:
         try:
             # A first row of zeros fixes the width, with one spare column that a closing separator may fill.
             cells = pd.read_csv(
                 io.BytesIO((self.separator.join("0" * (len(self.columns) + 1)) + "\n" + body).encode()),
                 sep=r"\s+" if self.separator == " " else self.separator,
                 header=None,
+                dtype=types,
                 decimal="," if self._has_decimal_commas and self.separator != "," else ".",
                 skip_blank_lines=False,
                 skipinitialspace=True,
@@ -126,7 +128,10 @@ class TextTable:
         if cells.isna().any():
             raise DataError(f"Line {cells.isna().idxmax()} has no {name!r}. Give every row its episode.")
         if cells.dtype.kind in "if":
-            return cells.to_numpy()
+            if not (cells % 1).any() or 2 * np.count_nonzero(np.diff(cells)) > len(cells):
+                return cells.to_numpy()
+            # Runs 1.1 and 1.10 are one number.
+            return self._as_spelled(cells.name)[cells.index].str.strip().to_numpy(str)
         labels = cells.astype(str).str.strip().str.normalize("NFC")
         spellings: dict[str, str] = {}
         for line, label in labels.drop_duplicates().items():
