@@ -20,6 +20,7 @@ from worldgauge.cli.failures import failures
 from worldgauge.cli.inspect import inspect
 from worldgauge.cli.output import BAD_INPUT, format_warning, print_error
 from worldgauge.cli.score import score
+from worldgauge.cli.sweep import sweep
 from worldgauge.cli.train import train
 from worldgauge.errors import WorldgaugeError
 
@@ -34,6 +35,7 @@ for command in (
     diagnose,
     compare,
     experiment,
+    sweep,
     correlate,
     check_model,
     inspect,

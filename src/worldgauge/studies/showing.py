@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import filelock
 from rich.console import Console
 from rich.text import Text
 
@@ -81,6 +82,23 @@ def write(file: Path, text: str, overwrite: bool = True) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(file, overwrite) as opened:
         opened.write(text.encode(errors="backslashreplace"))
+
+
+@contextmanager
+def holding(folder: Path) -> Iterator[None]:
+    """Keep other runs out of a folder."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(timeout=0)
+    except filelock.Timeout:
+        raise WorldgaugeError(
+            f"Another run is writing to {folder}. Wait for it, or choose another folder."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def require_new(folder: str | os.PathLike[str], names: Iterable[str]) -> Path:

@@ -2,14 +2,12 @@
 
 import os
 import traceback
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-import filelock
 import numpy as np
 
 from worldgauge.errors import ModelError, WorldgaugeError
@@ -22,7 +20,7 @@ from worldgauge.studies.experiments.arms import Arm, Setup
 from worldgauge.studies.experiments.plan import ARMS, Experiment, edits
 from worldgauge.studies.experiments.record import JSON, PAGE, ExperimentResult, Trial, load_experiment
 from worldgauge.studies.matching import Obstacles, require_alike
-from worldgauge.studies.showing import write
+from worldgauge.studies.showing import holding, write
 
 
 def run_experiment(
@@ -55,7 +53,8 @@ def run_experiment(
     record = ExperimentResult(plan, datetime.now(UTC).isoformat(timespec="seconds"), source, setup.inputs, [])
     with ExitStack() as stack:
         if folder:
-            stack.enter_context(_holding(folder))
+            _require_own(folder)
+            stack.enter_context(holding(folder))
             record = _carried_on(record, folder)
             write(folder / JSON, record.to_json())
         advance = stack.enter_context(progress_bars(setup.settings.pop("progress", None)))
@@ -84,26 +83,13 @@ def _place(folder: Path, arm: str, seed: int) -> Path:
     return folder / arm / f"seed-{seed}"
 
 
-@contextmanager
-def _holding(folder: Path) -> Iterator[None]:
+def _require_own(folder: Path) -> None:
     if not (folder / JSON).exists() and (
         taken := [name for name in (*ARMS, PAGE) if (folder / name).exists()]
     ):
         raise WorldgaugeError(
             f"{folder} already holds {taken[0]}, and no record of it. Choose another folder."
         )
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock")
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise WorldgaugeError(
-            f"Another run is writing to {folder}. Wait for it, or choose another folder."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _carried_on(fresh: ExperimentResult, folder: Path) -> ExperimentResult:

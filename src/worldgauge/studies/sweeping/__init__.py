@@ -1,0 +1,1 @@
+"""Many checkpoints in many environments: `sweep`."""

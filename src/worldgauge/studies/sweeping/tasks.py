@@ -1,0 +1,88 @@
+"""Which checkpoints meet which environment, and the folder that each one's report goes in."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from worldgauge.errors import WorldgaugeError
+from worldgauge.evaluation.live import _env_name
+from worldgauge.studies.roster import Load, Roster, roster_of
+
+RECORDED = "episodes"
+"""The name of a task that has no environment."""
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    env: Any
+    data: Any
+    roster: Roster
+
+
+def tasks_of(checkpoints: Any, env: Any, data: Any, load: Load) -> list[Task]:
+    """A dict of dicts or of lists holds each task's own checkpoints. Otherwise all meet every task."""
+    envs = _named(env)
+    nested = isinstance(checkpoints, Mapping) and bool(checkpoints)
+    if nested and all(isinstance(each, Mapping | list | tuple) for each in checkpoints.values()):
+        rosters = {str(name): roster_of(each, load) for name, each in checkpoints.items()}
+        envs = {name: name for name in rosters} if env is None and data is None else envs
+    elif env is None and data is None:
+        rosters, envs = _by_own_env(roster_of(checkpoints, load))
+    else:
+        names = envs or (data if isinstance(data, Mapping) else [RECORDED])
+        rosters = dict.fromkeys(map(str, names), roster_of(checkpoints, load))
+    if data is not None and not isinstance(data, Mapping) and len(rosters) > 1:
+        raise WorldgaugeError("There are several tasks and one data=. Give a dict of episodes by task.")
+    recorded = (
+        {str(k): v for k, v in data.items()} if isinstance(data, Mapping) else dict.fromkeys(rosters, data)
+    )
+    if stray := [name for name in (*envs, *recorded) if name not in rosters]:
+        raise WorldgaugeError(
+            f"The task {stray[0]} has no checkpoints. The others are: {', '.join(rosters)}."
+        )
+    tasks = [Task(name, envs.get(name), recorded.get(name), roster) for name, roster in rosters.items()]
+    _require_own_folders(rosters, "tasks")
+    for task in tasks:
+        if task.env is None and task.data is None:
+            raise WorldgaugeError(
+                f"The task {task.name} has no episodes. Give env= or data= as a dict with that key."
+            )
+        _require_own_folders(task.roster, "checkpoints")
+        if task.env is not None:
+            _env_name(task.env)  # refuses an unknown id now, and not hours into the sweep
+    return tasks
+
+
+def _named(env: Any) -> dict[str, Any]:
+    if isinstance(env, Mapping):
+        return {str(name): each for name, each in env.items()}
+    envs = [] if env is None else list(env) if isinstance(env, list | tuple) else [env]
+    if len(named := {_env_name(each): each for each in envs}) < len(envs):
+        raise WorldgaugeError("Two environments have one name. Give env= as a dict by name.")
+    return named
+
+
+def _by_own_env(roster: Roster) -> tuple[dict[str, Roster], dict[str, Any]]:
+    rosters: dict[str, Roster] = {}
+    envs: dict[str, Any] = {}
+    for name, make in roster.items():
+        if (env := getattr(make(), "env", None)) is None:
+            raise WorldgaugeError(
+                f"The checkpoint {name} names no environment of its own. Give env=, data=, or both."
+            )
+        envs.setdefault(task := _env_name(env), env)
+        rosters.setdefault(task, {})[name] = make
+    return rosters, envs
+
+
+def folder_name(name: str) -> str:
+    return "".join(c if c.isalnum() or c in "-_" else "-" for c in name).strip("-")[-120:] or "unnamed"
+
+
+def _require_own_folders(names: Iterable[str], what: str) -> None:
+    taken: dict[str, str] = {}
+    for name in names:
+        # Some file systems ignore case.
+        if (first := taken.setdefault(folder_name(name).casefold(), name)) != name:
+            raise WorldgaugeError(f"The {what} {first!r} and {name!r} would share a folder. Rename one.")

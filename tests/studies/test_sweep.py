@@ -1,0 +1,166 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import worldgauge as wg
+from tests import simulators
+from tests.worlds import NOISE, A, B, linear_episodes, linear_model
+from worldgauge.envs.branching import Brancher
+from worldgauge.envs.remembering import remembering
+
+QUICK = {"checks": ["prediction"], "horizon": 3, "episodes": 8}
+STORED = Path(__file__).parent / "stored" / "sweep-1.json"
+
+
+class Counted(simulators.LinearEnv):
+    steps_taken = 0
+
+    def step(self, action):
+        Counted.steps_taken += 1
+        return super().step(action)
+
+
+def steps_of(call):
+    before = Counted.steps_taken
+    return call(), Counted.steps_taken - before
+
+
+def off(by):
+    return linear_model(std=None, offset=by)
+
+
+def models():
+    return {"bad": off(0.5), "good": off(0.0)}
+
+
+def quiet():
+    return simulators.LinearEnv(NOISE / 4)
+
+
+def test_it_gives_the_numbers_of_separate_runs_for_little_more_than_one_runs_simulation(tmp_path):
+    settings = {"checks": ["prediction", "actions"], "horizon": 3, "episodes": 8}
+    candidates = {name: linear_model(b=B * gain, std=None) for name, gain in (("a", 0), ("b", 0.5), ("c", 1))}
+    alone, steps_alone = steps_of(lambda: wg.evaluate(candidates["c"], Counted, **settings))
+    swept, steps = steps_of(lambda: wg.sweep(candidates, Counted, out=tmp_path, **settings))
+    pd.testing.assert_frame_equal(swept.reports()["c"].table(), alone.table())
+    assert swept.reports()["c"].data == alone.data
+    assert steps < 1.7 * steps_alone
+    assert ["ignores-actions" in row.findings for row in swept.rows] == [True, False, False]
+
+
+def test_a_remembered_branch_is_told_from_every_other():
+    rng = np.random.default_rng(0)
+    episodes, actions = wg.collect(Counted, 2, max_steps=4), rng.uniform(-1, 1, (2, 2, 3, 1))
+
+    def branches():
+        with Brancher(Counted) as brancher:
+            starts = [start for episode in episodes for start in brancher.snapshots(episode, [0, 2])]
+            starts += [brancher.step(starts[0], [push], noise=noise) for push in (0, 1) for noise in (1, 2)]
+            runs = [brancher.run(s, a, noise=n) for s in starts for a in actions for n in (None, 1, [1, 2])]
+            found = np.array([run.obs for run in runs])
+            runs[0].obs[:] = 0
+            return found
+
+    expected = branches()
+    with remembering(Counted) as memory:
+        assert np.array_equal(branches(), expected)
+        assert not memory.recalled
+        assert np.array_equal(branches(), expected)
+        assert memory.recalled == memory.run > 0
+
+
+def test_it_carries_on_after_an_interruption_and_adds_new_checkpoints(tmp_path):
+    def interrupted():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        wg.sweep(models() | {"good": interrupted}, Counted, out=tmp_path / "a", **QUICK)
+    assert [row.name for row in wg.load_sweep(tmp_path / "a").failed] == ["good"]
+    first = tmp_path / "a" / "Counted" / "bad" / "report.json"
+    written = first.stat().st_mtime_ns
+    resumed, steps = steps_of(
+        lambda: wg.sweep(models() | {"new": off(1)}, Counted, out=tmp_path / "a", **QUICK)
+    )
+    whole = wg.sweep(models() | {"new": off(1)}, Counted, out=tmp_path / "b", **QUICK)
+    assert (first.stat().st_mtime_ns, resumed.to_json()) == (written, whole.to_json())
+    assert resumed.reports()["new"].data == whole.reports()["new"].data
+    assert steps < 40
+
+
+def test_another_model_or_setting_is_never_mixed_in(tmp_path):
+    wg.sweep(models(), Counted, out=tmp_path, **QUICK)
+    with pytest.raises(wg.WorldgaugeError, match="bad holds the report of another model"):
+        wg.sweep(models() | {"bad": off(0.4)}, Counted, out=tmp_path, **QUICK)
+    with pytest.raises(wg.WorldgaugeError, match="horizon changed"):
+        wg.sweep({"other": off(0)}, Counted, out=tmp_path, **QUICK | {"horizon": 4})
+    with pytest.raises(wg.WorldgaugeError, match="env changed"):
+        wg.sweep(models(), {"Counted": quiet}, out=tmp_path, **QUICK)
+    assert not wg.load_sweep(tmp_path).failed
+
+
+def test_a_model_that_fails_costs_only_its_row_and_is_tried_again(tmp_path):
+    broken = {"raises": wg.from_step(lambda obs, action: 1 / 0), "missing": lambda: open(tmp_path / "no")}  # noqa: SIM115
+    result = wg.sweep(broken | models(), data=linear_episodes(0, 8), out=tmp_path, **QUICK)
+    assert [row.name for row in result.failed] == ["raises", "missing"]
+    assert "ZeroDivisionError" in repr(result)
+    assert not wg.sweep(
+        {"raises": off(0)} | models(), data=linear_episodes(0, 8), out=tmp_path, **QUICK
+    ).failed
+
+
+def test_it_feeds_compare_over_tasks(tmp_path):
+    result = wg.sweep(models(), [Counted, quiet], out=tmp_path, **QUICK)
+    comparison = result.compare("good", "b*")
+    for task in ("Counted", "quiet"):
+        good, bad = (result.reports(task)[name].measure("obs/mse", 1).value for name in ("good", "bad"))
+        assert comparison.measure("obs/mse", 1, task=task).value == pytest.approx(bad - good)
+    assert "obs/mse" in wg.compare(f"{tmp_path}/*/good", f"{tmp_path}/*/bad").regressions
+    assert len(result.table().groupby(["sweep_task", "checkpoint"])) == 4
+
+
+def test_each_task_may_have_its_own_checkpoints(tmp_path):
+    exact = {env: [simulators.model_of(step)] for env, step in list(simulators.WORLDS.values())[:2]}
+    rows = wg.sweep(exact, out=tmp_path, **QUICK).rows
+    assert [row.task for row in rows] == ["Pendulum-v1", "CartPole-v1"]
+    assert all(row.measures["obs/nrmse@1"].value < 1e-4 for row in rows)
+
+
+@pytest.mark.parametrize(
+    ("checkpoints", "settings", "message"),
+    [
+        ({}, {}, "empty"),
+        ("no/such-*", {}, "No checkpoint matches"),
+        ([__file__], {}, "Give load="),
+        ({"a/b": off(0), "a b": off(0)}, {}, "share a folder"),
+        (models(), {"horizn": 3}, "horizon"),
+        (models(), {"env": ["Pendulum-v1", "Pendulum-v9"]}, "no environment"),
+        (models(), {"env": None}, "names no environment"),
+    ],
+)
+def test_mistakes_are_named_before_anything_is_written(tmp_path, checkpoints, settings, message):
+    with pytest.raises(wg.WorldgaugeError, match=message):
+        wg.sweep(checkpoints, out=tmp_path / "out", **{"env": Counted} | settings)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_stored_sweep_of_format_1_opens():
+    bad, good = wg.load_sweep(STORED).rows
+    assert (bad.folder, "biased" in bad.findings) == ("Counted/bad", True)
+    assert good.measures["obs/nrmse@1"].high < bad.measures["obs/nrmse@1"].low
+
+
+def test_the_command_loads_paths_in_their_order(command):
+    for epoch in (10, 2):
+        np.save(f"epoch-{epoch}.npy", A / epoch)
+    Path("m.py").write_text(
+        "import numpy as np\nfrom tests.worlds import *\nload = lambda path: linear_model(np.load(path), std=None)"
+    )
+    linear_episodes(0, 8).save("data.npz")
+    options = ("--data", "data.npz", "--checks", "prediction", "--out", "out", "--json")
+    code, out, _ = command("sweep", "epoch-10.npy", "epoch-2.npy", "--load", "m.py:load", *options)
+    assert (code, [row["name"] for row in json.loads(out)["rows"]]) == (0, ["epoch-2.npy", "epoch-10.npy"])
+    code, _, error = command("sweep", "epoch-*", *options)
+    assert (code, "--load" in error) == (2, True)
