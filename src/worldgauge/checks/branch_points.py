@@ -107,7 +107,7 @@ class Branching:
         for starts in filtered(self.study, self.episodes, times, particles, self._entropy, copies):
             places = zip(starts.episode, starts.time, strict=True)
             snapshots = [self._snapshots[episode][time] for episode, time in places]
-            yield BranchPoints(starts.episode, starts.time, starts.state, snapshots)
+            yield BranchPoints(starts.episode, starts.time, starts.state, starts.seen, snapshots)
 
     def random_actions(self, rng: np.random.Generator, *shape: int) -> np.ndarray:
         """[*shape, ...]: draws from the action space, shaped and typed as the model takes them."""
@@ -116,7 +116,11 @@ class Branching:
         return drawn.reshape(*shape, *specimen.shape[1:]).astype(specimen.dtype)
 
     def run(
-        self, snapshot: Snapshot, actions: np.ndarray, noise: int | Sequence[int] | np.ndarray | None
+        self,
+        snapshot: Snapshot,
+        actions: np.ndarray,
+        noise: int | Sequence[int] | np.ndarray | None,
+        check: bool = True,
     ) -> Branches:
         """`Brancher.run` in the model's steps, for actions of [branches, steps, ...].
 
@@ -124,7 +128,7 @@ class Branching:
         """
         skip, (count, steps) = self.study.frame_skip, actions.shape[:2]
         flat = actions.reshape(count, steps * skip, *self.brancher.actions.shape)
-        ran = self.brancher.run(snapshot, flat, noise=noise)
+        ran = self.brancher.run(snapshot, flat, noise=noise, check=check)
         ends = np.s_[:, skip - 1 :: skip]
         # An episode that ends inside a step of the model's has no observation for that step.
         return Branches(

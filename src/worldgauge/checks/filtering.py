@@ -8,7 +8,8 @@ import numpy as np
 from worldgauge.checks.study import BLOCK_BYTES, Study
 from worldgauge.data.episodes import Episode, Episodes, fields_of
 from worldgauge.errors import DataError
-from worldgauge.models.protocol import State
+from worldgauge.models import heads
+from worldgauge.models.protocol import Prediction, State
 from worldgauge.rollout import states
 from worldgauge.rollout.blocks import Block, plan_blocks
 from worldgauge.rollout.runner import Runner
@@ -25,6 +26,8 @@ class Starts:
     """The last observation that the model saw, in its own steps."""
     state: State
     """With each start's particles in adjacent rows. Copy it with `runner.select` for each use."""
+    seen: Prediction
+    """The value and the policy that `observe` gave with it, which a planner starts from."""
 
 
 def filtered(
@@ -79,11 +82,14 @@ def _moments(
             rows = np.repeat(block.first[:running] + time, particles)
             runner.place = f"at observation {time}, on the way to trying other actions"
             action = block.action[rows - 1] if time else None
-            state, _ = runner.observe(state, action, block.obs(rows), runner.seeded(*entropy, number, time))
+            state, said = runner.observe(
+                state, action, block.obs(rows), runner.seeded(*entropy, number, time)
+            )
             here = np.flatnonzero([time in wanted[index] for index in indices])
             if len(here):
-                kept = runner.select(state, (here[:, None] * particles + np.arange(particles)).ravel())
-                yield Starts(indices[here], np.full(len(here), time), kept)
+                kept = (here[:, None] * particles + np.arange(particles)).ravel()
+                seen = heads.take(Prediction(value=said.value, policy=said.policy), kept)
+                yield Starts(indices[here], np.full(len(here), time), runner.select(state, kept), seen)
 
 
 def _joined(runner: Runner, parts: list[Starts]) -> Starts:
@@ -91,6 +97,7 @@ def _joined(runner: Runner, parts: list[Starts]) -> Starts:
         np.concatenate([part.episode for part in parts]),
         np.concatenate([part.time for part in parts]),
         runner.join([part.state for part in parts]),
+        heads.join([part.seen for part in parts]),
     )
 
 

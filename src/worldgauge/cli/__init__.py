@@ -19,6 +19,7 @@ from worldgauge.cli.experiment import experiment
 from worldgauge.cli.failures import failures
 from worldgauge.cli.inspect import inspect
 from worldgauge.cli.output import BAD_INPUT, format_warning, print_error
+from worldgauge.cli.rank import rank
 from worldgauge.cli.score import score
 from worldgauge.cli.sweep import sweep
 from worldgauge.cli.train import train
@@ -36,6 +37,7 @@ for command in (
     compare,
     experiment,
     sweep,
+    rank,
     correlate,
     check_model,
     inspect,

@@ -1,0 +1,39 @@
+"""`worldgauge rank`"""
+
+from typing import Annotated
+
+import typer
+
+import worldgauge
+from worldgauge.cli import checkpoints as finding
+from worldgauge.cli import output, studying, targets
+from worldgauge.cli.studying import option
+
+
+def rank(
+    checkpoints: finding.Checkpoints,
+    env: targets.Env = None,
+    load: finding.Load = None,
+    control: finding.Control = None,
+    budget: Annotated[float, typer.Option(help="The share of the closed-loop sweep's work to spend.")] = 0.05,
+    context: studying.Context = None,
+    discount: Annotated[float | None, option("X", "For returns and values. [default: the model's]")] = None,
+    batch: studying.Batch = None,
+    seed: targets.Seed = 0,
+    out: studying.Out = None,
+    as_json: studying.Json = False,
+) -> None:
+    """Choose a checkpoint to plan with, without playing them all in full."""
+    with output.quiet_stdout():
+        result = worldgauge.rank_checkpoints(
+            finding.find(checkpoints, load),
+            targets.load_env(env),
+            control=finding.control_of(control),
+            budget=budget,
+            context=context,
+            discount=discount,
+            batch=batch,
+            seed=seed,
+            out=out,
+        )
+    studying.finish(result, "ranking", out, as_json, saved=True)

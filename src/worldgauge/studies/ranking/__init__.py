@@ -1,0 +1,1 @@
+"""Which checkpoint will control best? `rank_checkpoints`."""
