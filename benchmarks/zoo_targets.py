@@ -6,7 +6,6 @@ A model that is already in OUT is not trained again. The exit status is 1 if a t
 """
 
 import argparse
-import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,14 +46,12 @@ TARGETS = [
     ),
     Target("muzero", "CartPole-v1", "tree search", TreeSearch(16), 450),
 ]
-SETTINGS = {"rssm": {"steps": 2400}, "jepa": {"embedding": 3}}
+SETTINGS = {"rssm": {"steps": 2400}, "jepa": {"embedding": 3}, "muzero": {"preset": "long"}}
 
 
 def trained(name: str, env: str, folder: Path) -> Any:
-    if not folder.exists():
-        started = time.process_time()
+    if not (folder / "config.json").exists():
         zoo.train(name, env, out=folder, checkpoints=4, **SETTINGS.get(name, {}))
-        print(f"{name} trained in {(time.process_time() - started) / 60:.1f} CPU minutes", flush=True)
     return zoo.load(folder)
 
 
@@ -68,7 +65,8 @@ def is_met(target: Target, out: Path) -> bool:
     wanted = "above random" if target.least is None else target.least
     print(
         f"{target.name} on {target.env} by {target.way}: {earned}; random {random}; "
-        f"target {wanted}: {'met' if met else 'MISSED'}",
+        f"target {wanted}: {'met' if met else 'MISSED'}; trained on {model.trained['transitions']:,} real steps "
+        f"in {model.trained['cpu_seconds']:.0f} CPU seconds",
         flush=True,
     )
     return met

@@ -56,7 +56,7 @@ class Config(config.Config):
         "tiny": {"episodes": 3, "max_steps": 12, "state": 8, "hidden": 16, "simulations": 3, "steps": 6}
         | {"batch": 8, "reanalyse_every": 3, "reanalysed": 3, "rounds": 1, "round_episodes": 1},
         "default": {},
-        "long": {"hidden": 128, "simulations": 25, "steps": 25_000, "learning_rate": 2e-3, "rounds": 30},
+        "long": {"steps": 12_000, "learning_rate": 2e-3, "rounds": 15},
     }
 
 
