@@ -1,11 +1,13 @@
 """The closed-loop sweep that a ranking stands in for, and what a share of its work pays for.
 
-Work is in the control check's nominal microseconds, so the choices are the same on any machine.
+A cost is a pair: the model's steps, and all the work in the control check's nominal microseconds. Both follow from
+sizes alone, so the choices are the same on any machine.
 """
 
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +22,13 @@ from worldgauge.errors import WorldgaugeError
 from worldgauge.planning import Control, TreeSearch
 from worldgauge.planning.sampling import Sampling
 
-FOR_ALL, FOR_PILOTS, USED = 0.6, 0.25, 0.9
+FOR_ALL, FOR_PILOTS, USED = 0.7, 0.25, 0.95
 """Shares of the budget: for episodes where every checkpoint plays, where only the pilots do, and in all."""
-FEWEST_PLANS, FEWEST_EPISODES = 24, 5
+TRIFLING_WORK = 1e6
+"""For a checkpoint. With a tiny model, calls and the simulator outweigh its steps, and so much is always allowed."""
+FEWEST_PLANS, FEWEST_SIMULATIONS, FEWEST_EPISODES = 24, 3, 5
 PILOTS, PILOT_EPISODES = 3, 6
-FEWEST_STARTS, MOST_STARTS = 12, 400
+FEWEST_STARTS, MOST_STARTS = 8, 400
 JUDGED_PLANS = 6
 """Of the checkpoints' plans from a start, so many are scored by every checkpoint."""
 
@@ -37,7 +41,6 @@ class Rehearsal:
     episodes: int
     players: list[int]
     """The places of the checkpoints that play."""
-    work: float
 
 
 @dataclass(frozen=True)
@@ -87,45 +90,60 @@ class Allowance:
 
     def rehearsal(self) -> Rehearsal:
         """By all the checkpoints where the budget pays for a planner that still plans, and otherwise by a few."""
-        each = self.share * self.budget.model_work(Run(self.planner, self.steps))
-        for run, episodes in self._thinner(self.budget.episodes):
-            if (work := self._work(run, episodes)) <= FOR_ALL * each and episodes >= FEWEST_EPISODES:
-                return Rehearsal(run, episodes, list(range(self.checkpoints)), work)
+        allowed = self._allowed(1.0)
+        spare = np.minimum(FOR_ALL * allowed, allowed - FEWEST_STARTS * self._start_cost(self.steps))
+        for run, episodes in self._thinner(max(self.budget.episodes, FEWEST_EPISODES)):
+            if (self._cost(run, episodes) <= spare).all():
+                return Rehearsal(run, episodes, list(range(self.checkpoints)))
         count = int(np.clip(self.checkpoints // 4, 1, PILOTS))
-        players = [self.checkpoints * (at + 1) // count - 1 for at in range(count)]
         for run, episodes in self._thinner(PILOTS * PILOT_EPISODES // count):
-            if (work := self._work(run, episodes)) <= FOR_PILOTS * each * self.checkpoints / count:
+            if (self._cost(run, episodes) <= FOR_PILOTS * allowed * self.checkpoints / count).all():
                 break
-        return Rehearsal(run, episodes, players, work)
+        return Rehearsal(run, episodes, [self.checkpoints * (at + 1) // count - 1 for at in range(count)])
 
     def starts(self, rehearsal: Rehearsal, length: float, episodes: int) -> int:
         """How many the rest pays for, in so many episodes of this mean length."""
-        budget, part = self.budget, length / self.steps
-        left = USED * self.share * budget.model_work(Run(self.planner, self.steps)) * part
-        left -= rehearsal.work * part * len(rehearsal.players) / self.checkpoints
-        decision = budget.decision_work(self.planner) / budget.episodes
-        step = decision / (self.planner.budget * getattr(self.planner, "horizon", 1))
+        part, players = length / self.steps, len(rehearsal.players) / self.checkpoints
+        left = self._allowed(part) - part * players * self._cost(rehearsal.run, rehearsal.episodes)
         # Each checkpoint filters the episodes twice, and they are replayed once.
-        left -= 2 * length / budget.space.frame_skip * (CALL_WORK + episodes * step)
-        left -= episodes * length * budget.step_work / self.checkpoints
-        decisions = 1 if isinstance(self.planner, Sampling) else SEARCHED_STEPS
-        each = (
-            decisions * decision
-            + JUDGED_PLANS * self.horizon * step
-            + budget.branch_work(length / 2, self.horizon)
-        )
-        return int(np.clip(left / each, FEWEST_STARTS, MOST_STARTS))
+        left -= 2 * length / self.budget.space.frame_skip * (episodes * self._step_cost + [0, CALL_WORK])
+        left -= [0, episodes * length * self.budget.step_work / self.checkpoints]
+        return int(np.clip((left / self._start_cost(length)).min(), FEWEST_STARTS, MOST_STARTS))
 
-    def _work(self, run: Run, episodes: int) -> float:
-        return replace(self.budget, episodes=episodes).model_work(run)
+    def _allowed(self, part: float) -> np.ndarray:
+        """For one checkpoint, where episodes last this part of their limit."""
+        sweep = part * self._cost(Run(self.planner, self.steps), self.budget.episodes)
+        return np.maximum(USED * self.share * sweep, [0, TRIFLING_WORK])
+
+    def _cost(self, run: Run, episodes: int) -> np.ndarray:
+        decisions = episodes * run.steps / self.budget.space.frame_skip / getattr(run.planner, "replan", 1)
+        work = replace(self.budget, episodes=episodes).model_work(run)
+        return np.array([decisions * _imagined(run.planner) * self.budget.particles, work])
+
+    @property
+    def _step_cost(self) -> np.ndarray:
+        """Of one imagined step, with its particles."""
+        work = self.budget.decision_work(self.planner) / self.budget.episodes / _imagined(self.planner)
+        return np.array([self.budget.particles, work])
+
+    def _start_cost(self, length: float) -> np.ndarray:
+        decisions = 1 if isinstance(self.planner, Sampling) else SEARCHED_STEPS
+        steps = decisions * _imagined(self.planner) + JUDGED_PLANS * self.horizon
+        return steps * self._step_cost + [0, self.budget.branch_work(length / 2, self.horizon)]
 
     def _thinner(self, episodes: int) -> Iterator[tuple[Run, int]]:
         """Ever cheaper: fewer decisions, fewer plans, and last of all fewer episodes."""
-        planner = self.planner
+        planner, fewest = self.planner, FEWEST_SIMULATIONS if self.budget.uses_value else FEWEST_PLANS
         if isinstance(planner, Sampling):
+            fewest = FEWEST_PLANS
             planner = replace(planner, replan=max(planner.replan, min(4, planner.horizon // 3)))
         yield Run(planner, self.steps), episodes
-        while (thinner := planner.scaled(0.8)).budget >= FEWEST_PLANS and thinner != planner:
+        while (thinner := planner.scaled(0.8)).budget >= fewest and thinner != planner:
             yield Run(planner := thinner, self.steps), episodes
         while episodes > FEWEST_EPISODES:
             yield Run(planner, self.steps), (episodes := max(FEWEST_EPISODES, episodes * 3 // 4))
+
+
+def _imagined(planner: Any) -> int:
+    """The steps behind one decision."""
+    return planner.budget * getattr(planner, "horizon", 1)

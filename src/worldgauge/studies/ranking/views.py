@@ -43,8 +43,9 @@ def conclusion(ranking: "Ranking") -> tuple[str, str]:
 def notes(ranking: "Ranking") -> list[str]:
     cost, settings = ranking.cost, ranking.settings
     said = [
-        f"It took {cost.share:.1%} of the model steps of a closed-loop sweep of {counted(settings['episodes'], 'episode')} "
-        f"each with {settings['planner']}, and {cost.simulator_steps / cost.sweep_simulator_steps:.0%} of its simulator steps."
+        f"It took {cost.share:.1%} of the model steps of a closed-loop sweep, and "
+        f"{cost.simulator_steps / cost.sweep_simulator_steps:.0%} of its simulator steps. That sweep would play "
+        f"{counted(settings['episodes'], 'episode')} a checkpoint with {settings['planner']}."
     ]
     if cost.share > settings["budget"]:
         said.append(
@@ -78,7 +79,7 @@ def lines(ranking: "Ranking", screen: Screen) -> Iterator[Text]:
         [
             entry.standing,
             shortened(entry.name, 24),
-            *(shown(getattr(entry, name)) for name in list(measures)[:2]),
+            *(shown(each) if (each := getattr(entry, name)).n else "" for name in list(measures)[:2]),
         ]
         for entry in ranking.entries[:MOST_LINES]
     ]
