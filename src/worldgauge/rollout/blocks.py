@@ -34,9 +34,12 @@ class Block:
         self.state = np.concatenate(states) if len(states) == len(indices) else None
 
     def obs(self, rows: np.ndarray | slice) -> Observations:
-        return (
-            self._obs[""][rows] if "" in self._obs else {key: part[rows] for key, part in self._obs.items()}
-        )
+        # For many short rows, `take` is several times as fast as indexing.
+        parts = {
+            key: part[rows] if isinstance(rows, slice) else part.take(rows, axis=0)
+            for key, part in self._obs.items()
+        }
+        return parts.get("", parts)
 
     def _per_transition(self, name: str) -> np.ndarray | None:
         arrays = [getattr(episode, name) for episode in self.episodes]

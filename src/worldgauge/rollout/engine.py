@@ -143,7 +143,7 @@ class _Pass:
         rows = block.first[block.lengths >= time] + time
         repeated = np.repeat(rows, particles)
         self.runner.place = f"at observation {time} of {self._named(np.arange(len(rows)))}"
-        action = block.action[repeated - 1] if time else None
+        action = block.action.take(repeated - 1, axis=0) if time else None
         state, posterior = self.runner.observe(
             state, action, block.obs(repeated), self.runner.seeded(*self.entropy, time)
         )
@@ -170,7 +170,7 @@ class _Pass:
         horizon = 1 if forced else self.schedule.horizon
         length = np.minimum(horizon, block.lengths[episode] - time)
         taken = (block.first[episode] + time)[:, None] + np.minimum(np.arange(horizon), length[:, None] - 1)
-        actions = block.action[np.repeat(taken, particles, axis=0)]
+        actions = np.repeat(block.action[taken], particles, axis=0)
         state = runner.select(runner.join([moment.state for moment in moments]), rows)
         runner.place = (
             f"in the rollouts from observations {time.min()} to {time.max()} of {self._named(episode)}"

@@ -49,6 +49,7 @@ def borrowed(model: Any) -> Iterator[None]:
         return
     roots = modules(model)
     modes = [(module, module.training) for root in roots for module in root.modules()]
+    root_modes = [(root, root.training) for root in roots]
     distribution = torch.distributions.Distribution
     validated = distribution._validate_args
     devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
@@ -61,6 +62,11 @@ def borrowed(model: Any) -> Iterator[None]:
             yield
     finally:
         distribution.set_default_validate_args(validated)
+        for (
+            root,
+            training,
+        ) in root_modes:  # an override of `train` may do more than set the flag, as LoRA's does
+            root.train(training)
         for module, training in modes:
             module.training = training
 
