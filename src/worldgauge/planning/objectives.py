@@ -1,6 +1,7 @@
 """What a planner maximises."""
 
 from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -58,6 +59,13 @@ class Objective:
     def for_model(self, runner: Runner) -> "Objective":
         """The same, with what it leaves to the model filled in."""
         return replace(self, discount=self.discount or getattr(runner.model, "discount", None))
+
+    def reading(self, dynamics: Any) -> AbstractContextManager[None]:
+        """In here a model's predictions leave its device only as far as `total` reads them."""
+        # A function, or a subclass, may read any head and draw from it.
+        if self.function or type(self) is not Objective or not hasattr(dynamics, "only_means_of"):
+            return nullcontext()
+        return dynamics.only_means_of("reward", "terminated", "value")
 
     def gain(self, prediction: Prediction, action: np.ndarray) -> np.ndarray:
         if self.function is None:

@@ -98,7 +98,8 @@ class Problem:
             state = self.dynamics.select(position.state, position.rows(chosen // count))
             actions = flat[chosen[0] : chosen[-1] + 1]
             actions = actions if particles == 1 else np.repeat(actions, particles, 0)
-            scores.append(self.objective.total(self.dynamics.unroll(state, actions, self.rng), actions))
+            with self.objective.reading(self.dynamics):
+                scores.append(self.objective.total(self.dynamics.unroll(state, actions, self.rng), actions))
         return np.concatenate(scores).reshape(episodes, count, particles).mean(2)
 
 

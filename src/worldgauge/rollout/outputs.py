@@ -1,6 +1,6 @@
 """What a model returned: checked right after the call, and copied to NumPy."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -31,15 +31,21 @@ class HostCopier:
     def __init__(self) -> None:
         self.saw_jax = False
 
-    def copy(self, prediction: Prediction, method: str) -> Prediction:
-        return Prediction(**{name: self._head(head, name, method) for name, head in prediction.heads()})
+    def copy(
+        self, prediction: Prediction, method: str, means_of: Collection[str] | None = None
+    ) -> Prediction:
+        """With `means_of`, only the means of those scalar heads. The rest stay on their device."""
+        wanted = (each for each in prediction.heads() if means_of is None or each[0] in means_of)
+        return Prediction(
+            **{name: self._head(head, name, method, means_of is not None) for name, head in wanted}
+        )
 
-    def _head(self, head: Head, name: str, method: str) -> Head:
+    def _head(self, head: Head, name: str, method: str, mean: bool) -> Head:
         if type(head) is np.ndarray or is_tensor(head):
             return np.array(to_numpy(head))
         if isinstance(head, Mapping) and name == "obs":
             return {
-                key: self._head(part, f"obs[{key!r}]", method)
+                key: self._head(part, f"obs[{key!r}]", method, mean)
                 for key, part in head.items()
                 if part is not None
             }
@@ -49,6 +55,8 @@ class HostCopier:
                 f"From {method}, the {name} head is a {type(head).__name__}. A head is an array with a leading "
                 "batch axis, a distribution, or None."
             )
+        if mean and distribution is not None and not self.saw_jax:  # JAX would compile each operation
+            return self._array(distribution.mean)
         return map_arrays(head if distribution is None else distribution, self._array)
 
     def _array(self, array: Any) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import time
 import traceback
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -40,12 +40,22 @@ class Runner:
         self._copier = outputs.HostCopier()
         self._obs_shapes: dict[str, tuple[int, ...]] = {}
         self._imagined_heads: list[str] = []
+        self._means_of: Collection[str] | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
         # Overflow is counted as divergence, so NumPy need not warn of it.
         with torch_support.borrowed(self.model), np.errstate(all="ignore"):
             yield
+
+    @contextmanager
+    def only_means_of(self, *names: str) -> Iterator[None]:
+        """In here, predictions hold these scalar heads alone, with each distribution's mean taken on its device."""
+        before, self._means_of = self._means_of, names
+        try:
+            yield
+        finally:
+            self._means_of = before
 
     def seeded(self, *entropy: int) -> np.random.Generator:
         """A generator for the model's calls. PyTorch's is seeded alike, so equal entropy gives equal draws."""
@@ -61,14 +71,7 @@ class Runner:
         return self._step("observe", batch, state, (action, obs), rng)
 
     def imagine(self, state: State, action: np.ndarray, rng: np.random.Generator) -> tuple[State, Prediction]:
-        state, prediction = self._step("imagine", len(action), state, (action,), rng)
-        filled = [name for name, _ in prediction.heads()]
-        self._imagined_heads = self._imagined_heads or filled
-        if filled != self._imagined_heads:
-            raise self._located(
-                f"imagine filled the heads {filled}, and {self._imagined_heads} before. Fill the same on every call."
-            )
-        return state, prediction
+        return self._step("imagine", len(action), state, (action,), rng)
 
     def unroll(
         self, state: State, actions: np.ndarray, rng: np.random.Generator, lengths: np.ndarray | None = None
@@ -117,7 +120,9 @@ class Runner:
         result, padded = self._padded_call(method, batch, state, inputs, rng)
         try:
             state, prediction = outputs.split_result(result, method)
-            prediction = self._copier.copy(prediction, method)
+            if method == "imagine":
+                self._require_same_heads(prediction)
+            prediction = self._copier.copy(prediction, method, self._means_of)
             outputs.check_heads(prediction, padded or batch, self._obs_shapes, method)
             if not self._selects:
                 leaves = states.check_rows(state, padded or batch, method)
@@ -129,11 +134,19 @@ class Runner:
             return states.select(jax_support.to_host(state), rows), heads.take(prediction, rows)
         return state, prediction
 
+    def _require_same_heads(self, imagined: Prediction) -> None:
+        filled = [name for name, _ in imagined.heads()]
+        self._imagined_heads = self._imagined_heads or filled
+        if filled != self._imagined_heads:
+            raise ModelError(
+                f"imagine filled the heads {filled}, and {self._imagined_heads} before. Fill the same on every call."
+            )
+
     def _clip(self, state: State, actions: np.ndarray, rng: np.random.Generator) -> Prediction:
         result, padded = self._padded_call("rollout", len(actions), state, (actions,), rng)
         if not isinstance(result, Prediction):
             _, result = self._checked(outputs.split_result, result, "rollout")
-        clip = self._checked(self._copier.copy, result, "rollout")
+        clip = self._checked(self._copier.copy, result, "rollout", self._means_of)
         wanted = (padded or len(actions), actions.shape[1])
         for name, head in clip.heads():
             for part in fields_of(head).values():

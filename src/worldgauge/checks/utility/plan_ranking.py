@@ -69,9 +69,9 @@ def plan_returns(branches: Branching, plans_at: Callable[[int, int], np.ndarray]
                 runner.select(points.state, start * particles + particle),
             )
             rng = runner.seeded(study.options.seed, SEED, number, int(chosen[0]))
-            scores[:, chosen] = (
-                objective.total(runner.unroll(state, actions, rng), actions).reshape(shape).mean(2)
-            )
+            with objective.reading(runner):
+                totals = objective.total(runner.unroll(state, actions, rng), actions)
+            scores[:, chosen] = totals.reshape(shape).mean(2)
         for row, snapshot in enumerate(points.snapshots):
             place = (study.options.seed, SEED, int(points.episode[row]), int(points.time[row]))
             ran = branches.run(snapshot, plans[row], noise=int(np.random.default_rng(place).integers(2**31)))
