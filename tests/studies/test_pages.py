@@ -4,7 +4,7 @@ import pytest
 
 import worldgauge as wg
 from tests.report.browser import chromium, visit
-from tests.studies import test_compare, test_correlate, test_experiment, test_failures
+from tests.studies import test_compare, test_correlate, test_diagnose, test_experiment, test_failures
 
 TEXT = "<script>alert(1)</script> $x^$"
 
@@ -26,13 +26,17 @@ def failures():
     return test_failures.found(TEXT)
 
 
+def diagnosis():
+    return replace(test_diagnose.flipped_reward(), name=TEXT)
+
+
 @pytest.fixture(scope="module")
 def browser():
     with chromium() as opened:
         yield opened
 
 
-@pytest.mark.parametrize("study", [comparison, experiment, correlations, failures])
+@pytest.mark.parametrize("study", [comparison, experiment, correlations, failures, diagnosis])
 def test_a_page_keeps_text_as_text_and_fits_a_phone(browser, tmp_path, study):
     result, file = study(), tmp_path / "page.html"
     file.write_text(result.to_html(), encoding="utf-8")

@@ -47,7 +47,8 @@ class Branches:
     errors: np.ndarray
     """[starts, plans, corrections, elements]: the mean squared error over a plan's steps."""
     scores: np.ndarray
-    """[starts, plans, 2 halves, draws, scorers]: for each of `SWAPS`, and then corrected after a short stretch."""
+    """[starts, plans, 2 halves, draws, scorers]: for each of `SWAPS` over the whole plan, for each over its first
+    few steps, and last for the model where it is corrected after each short stretch."""
 
     @property
     def horizon(self) -> int:
@@ -57,13 +58,20 @@ class Branches:
     def is_noisy(self) -> bool:
         return self.lived.shape[2] > 1
 
-    def score(self, true: Sequence[str]) -> np.ndarray:
+    def score(self, true: Sequence[str], early: bool = False) -> np.ndarray:
         """[starts, plans, 2 halves, draws], with the truth in place of these parts."""
-        return self.scores[..., SWAPS.index(tuple(part for part in PARTS if part in true))]
+        return self.scores[
+            ..., early * len(SWAPS) + SWAPS.index(tuple(part for part in PARTS if part in true))
+        ]
 
 
 def stretch(horizon: int) -> int:
     return max(1, horizon // 4)
+
+
+def early_steps(horizon: int) -> int:
+    """An action's effect on the state shows in the reward one step later at the soonest."""
+    return min(horizon, max(3, stretch(horizon)))
 
 
 @dataclass(frozen=True)
@@ -226,7 +234,10 @@ class Branching:
         partly = Path.of(objective, [prior for prior, _ in stretched], actions).until_the_end(
             lived(real), own
         )
-        return np.column_stack([*map(paths.score, SWAPS), partly.total(objective.gamma)])
+        early = paths.first(early_steps(self.horizon))
+        return np.column_stack(
+            [*map(paths.score, SWAPS), *map(early.score, SWAPS), partly.total(objective.gamma)]
+        )
 
     def _signals(
         self,

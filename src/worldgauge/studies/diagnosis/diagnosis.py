@@ -35,7 +35,7 @@ class Diagnosis(Shown):
     notes: list[str]
     settings: dict[str, Any]
     sources: dict[str, Any]
-    """What the drafted experiment can name: the settings that were given as text, and any arms."""
+    """What the drafted experiment can name: the settings that were given as text or numbers, and any arms."""
 
     @property
     def causes(self) -> list[Explanation]:

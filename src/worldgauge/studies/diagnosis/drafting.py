@@ -70,6 +70,10 @@ def as_toml(plan: Experiment) -> str:
     ]
     if not {"env", "data"} & set(plan.evaluate):
         missing.append('# Under [evaluate], add env = "file.py:function", or data = "a path".')
+    if plan.expect["measure"] == "control/return" and "control" not in plan.evaluate:
+        missing.append(
+            '# Under [evaluate], control = "file.py:name" names your planner. Without it the default plays.'
+        )
     heading = "# Drafted by worldgauge diagnose. Say in `change` what you did, before you run it."
     return "\n".join([heading, *missing, plan.to_toml()])
 

@@ -68,6 +68,10 @@ class Explaining:
             if name in causes and (broader := self.cases[name].ahead_of) in causes:
                 causes.remove(name)
                 causes.insert(causes.index(broader), name)
+                if name != "uncertainty":
+                    said = self.cases[broader].explanation
+                    said = replace(said, change=f"If mending the {name} is not enough: {said.change}")
+                    self.cases[broader] = replace(self.cases[broader], explanation=said)
         return causes
 
     def _tie_close_causes(self) -> None:
@@ -92,7 +96,7 @@ class Explaining:
         if not part.errors:
             message = advice.NO_HEAD[name]
             if name == "termination" and part.costs_return:
-                message += f" It would need one: {advice.gain(_best(part.returns))}"
+                message += f" Planning needs it. {advice.gain(_best(part.returns))}"
             return _case(name, "untestable", message, effects if part.costs_return else [])
         worst = max(part.errors, key=lambda effect: effect.strength)
         if part.is_wrong and (part.costs_return or (worst.is_real and worst.matters)):
@@ -127,7 +131,7 @@ class Explaining:
             part = self.parts[fault.target.part]
             if fault.effect.matters or (part.costs_return and not part.is_wrong):
                 if memory.is_rivalled:
-                    reason = "The history helps a corrector, but so does more size: the past may only stand in for it."
+                    reason = "The history helps a corrector, but a better one might read the same from the present."
                     self.ties.append(Tie("memory", fault.target.part, reason))
                     return _case("memory", "undecided", advice.gain(fault.effect), effects)
                 uses = own is not None and own.is_real
@@ -180,6 +184,10 @@ class Explaining:
                 if given
                 else " The reference episodes stand in for the data: give the real ones as train=."
             )
+            if not given and name != "dynamics":
+                reason = f"The {name} head is wrong only where the reference episodes do not go. It may not lack data there."
+                self.ties.append(Tie(name, "coverage", reason))
+                return _case("coverage", "undecided", message, effects)
             broader = self.cases[name]
             case = _case(
                 "coverage",
@@ -190,8 +198,7 @@ class Explaining:
                 broader.explanation.costs_return,
                 broader.weight,
             )
-            # A head that is wrong only in places which random play misses may just be wrong.
-            return replace(case, ahead_of=name) if given or name == "dynamics" else case
+            return replace(case, ahead_of=name)
         if tried and all(each.is_excluded for each in tried):
             return _case("coverage", "ruled out", "The model is wrong near the data too.", effects)
         if tried:
@@ -244,7 +251,9 @@ class Explaining:
         if costly or finding:
             said = [*map(advice.gain, costly[-1:]), *([finding.message] if finding else [])]
             said += ["It is not shown to cost return."] * (bool(effects) and not costly)
-            weight = costly[0].size if costly else 0.0
+            # The check's finding leans on the model's own rewards and first steps.
+            leans = any(fault.effect.is_real for part in self.parts.values() for fault in part.faults)
+            weight = costly[0].size if costly else 0.0 if leans else np.inf
             return _case("value", "cause", " ".join(said), effects, advice.VALUE, bool(costly), weight)
         if verdict.status == "clear" and all(effect.is_small for effect in effects):
             return _case("value", "ruled out", "It fits the returns that follow.", effects)

@@ -27,6 +27,7 @@ EFFORT = 0.5
 """Of the control check's budget, since several planners play."""
 STRONGER_WORK = 20e6
 ENOUGH_PLANS = 64
+LEAN = 0.15
 RETURN_MARGIN = 0.1
 """Of what planning gains over random actions."""
 LEAST_GAIN = 0.1
@@ -55,7 +56,12 @@ class Games:
             settings.effort * EFFORT,
             limit,
         )
-        self.run = self.budget.headline(wanted_planner(study, settings), min(steps, limit), may_cut=False)
+        wanted, steps = wanted_planner(study, settings), min(steps, limit)
+        self.run = self.budget.headline(wanted, steps, may_cut=False)
+        if not self.budget.simulator_can_play(self.run):
+            # Left to itself, the default would then take all the budget, and none would be left to raise it by.
+            lean = replace(self.budget, effort=LEAN * self.budget.effort)
+            self.run = lean.headline(wanted, steps, may_cut=False)
         self.returns: dict[str, np.ndarray] = {}
         """By who played: the return of each episode."""
         self.acts = self.plans or study.traits.posterior.policy is not None

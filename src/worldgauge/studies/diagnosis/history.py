@@ -16,6 +16,8 @@ MOST_LAGS, MOST_FEATURES = 4, 128
 REMOVABLE_SHARE, LEFT_SHARE = 0.25, 0.5
 """The history must win this much of all that can be removed, or of what the present alone leaves."""
 RIVAL_SHARE = 0.25
+FEW_INPUTS, SETTLING = 7, 0.9
+"""With more inputs a corrector cannot fit the present well, and the history must win this much of what it leaves."""
 WINDOWS = 300
 
 
@@ -26,7 +28,7 @@ class Memory:
     fault: Fault | None
     """The one that is real and a good part of the error, if any."""
     is_rivalled: bool = False
-    """Whether a larger corrector of the present gains as well, so that the history may only stand in for size."""
+    """Whether the history may only stand in for what a corrector fails to read from the present."""
 
 
 def try_history(one_step: OneStep) -> Memory:
@@ -44,14 +46,24 @@ def try_history(one_step: OneStep) -> Memory:
     def mean(corrected: Corrected, fault: Fault) -> float:
         return corrected.removed[one_step.places[fault.place], fault.target.column].mean()
 
+    def left(fault: Fault) -> float:
+        return fault.effect.lost.value.item() - mean(present, fault)
+
     def is_large(fault: Fault) -> bool:
-        left = fault.effect.lost.value.item() - mean(present, fault)
-        return mean(gained, fault) >= min(REMOVABLE_SHARE * mean(remembering, fault), LEFT_SHARE * left)
+        return mean(gained, fault) >= min(
+            REMOVABLE_SHARE * mean(remembering, fault), LEFT_SHARE * left(fault)
+        )
 
     real = [fault for fault in faults if fault.effect.is_real and is_large(fault)]
     if not real:
         return Memory(faults, None)
     fault = max(real, key=lambda each: each.effect.strength)
+    if one_step.steps.inputs.shape[1] + one_step.steps.action.shape[1] > FEW_INPUTS:
+        # In Walker2d, which hides nothing, the last change tells a regression three quarters of the next.
+        settling = [
+            each for each in real if each.effect.matters and mean(gained, each) >= SETTLING * left(each)
+        ]
+        return Memory(faults, [*settling, fault][0], not settling)
     larger = one_step.correct(np.hstack([curved(one_step.now, 3 * CURVED_FEATURES), one_step.steps.before]))
     return Memory(
         faults, fault, mean(larger, fault) - mean(present, fault) >= RIVAL_SHARE * mean(gained, fault)

@@ -119,7 +119,7 @@ class Inquiry:
         errors, remarks = [fault.effect for fault in faults], []
         if name == "dynamics" and branches:
             errors += plans.drift(one_step, branches)
-            errors += filter(None, [plans.score_drift(one_step, branches)] if choices else [])
+            errors += plans.score_drift(one_step, branches) if choices else []
             remarks = plans.corrections(one_step, branches) + (choices.corrected() if choices else [])
         part = Part(faults, errors, choices.part_true(name) if choices else [], remarks)
         if part.is_wrong and self.games and self.lost_episodes and not self.lost_episodes.is_small:

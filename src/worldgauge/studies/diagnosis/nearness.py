@@ -79,7 +79,7 @@ def try_nearness(one_step: OneStep, reach: Reach, fault: Fault) -> Coverage | No
     left = max(0.0, *(removed[rows].mean() for rows in sets))
     rows = places[PLANNED if fault.place == PLANNED else REFERENCE]
     lost = one_step.corrected.removed[rows, column]
-    change = f"only steps near the data, for {fault.target.name} {fault.place}"
+    change = f"keeping to steps near the data, for {fault.target.name} {fault.place}"
     margin = fault.target.margin
     effect = Effect.over(steps.episode[rows], "coverage", change, "squared error", lost - left, lost, margin)
     low, high = bounds(effect.won - WON_SHARE * effect.lost, CLEARING_TAIL)

@@ -1,11 +1,12 @@
 """What the branches show: how far the model drifts along a plan, and what its choice among plans costs."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from worldgauge.checks.judging import NEGLIGIBLE
-from worldgauge.studies.diagnosis.branches import Branches, stretch
+from worldgauge.studies.diagnosis.branches import Branches, early_steps, stretch
 from worldgauge.studies.diagnosis.correctors import correct, curved
 from worldgauge.studies.diagnosis.effects import Effect
 from worldgauge.studies.diagnosis.encoding import bounded
@@ -54,45 +55,42 @@ def drift(one_step: OneStep, branches: Branches) -> list[Effect]:
     return effects
 
 
-def score_drift(one_step: OneStep, branches: Branches) -> Effect | None:
+def score_drift(one_step: OneStep, branches: Branches) -> list[Effect]:
     """The same for the model's own heads: what they say of imagined states, against what they say of real ones.
 
     A wrong head says the same of both, so this is about the dynamics alone, and it needs no decoder.
     """
-    if branches.is_noisy and branches.lived[..., -1].mean() < 1 - MOST_ENDED:
-        return None
-    shown = branches.score(["dynamics"]).mean((2, 3))
-    if not np.isfinite(shown).all():
-        return None
-    free = bounded(branches.score([])[..., 0].transpose(2, 0, 1).reshape(2, -1, 1), shown.reshape(-1, 1))
-    size = max(
-        shown.var(1).mean(),
-        free.reshape(2, *shown.shape).var(2).mean(),
-        (NEGLIGIBLE * np.abs(shown).mean()) ** 2,
-    )
-    if not size:
-        return None
+    # The real score does not suffer from survivors, and where the heads are right it differs by the dynamics too.
+    may_use_real = one_step.study.traits.prior.terminated is not None and not one_step.encoder.signal
+    may_use_real &= not any(fault.effect.is_real for head in PARTS[1:] for fault in one_step.faults(head))
+    effects: list[Effect] = []
+    for early, depth in ((True, early_steps(branches.horizon)), (False, branches.horizon)):
+        censored = branches.is_noisy and branches.lived[..., depth].mean() < 1 - MOST_ENDED
+        actual = branches.score(PARTS if censored else ["dynamics"], early).mean((2, 3))
+        if (may_use_real or not censored) and np.isfinite(actual).all():
+            effects += _score_correctors(one_step, branches, branches.score([], early)[..., 0], actual, depth)
+    picked = (replace(effect, looks=len(effects)) for effect in effects)
+    return sorted(picked, key=lambda effect: effect.strength)[-1:]
 
+
+def _score_correctors(
+    one_step: OneStep, branches: Branches, scores: np.ndarray, actual: np.ndarray, depth: int
+) -> Iterator[Effect]:
     def centred(values: np.ndarray) -> np.ndarray:
         """What all the plans of a start share cannot sway a choice among them."""
-        grouped = values.reshape(*shown.shape, -1)
-        return (grouped - grouped.mean(1, keepdims=True)).reshape(shown.size, -1)
+        grouped = values.reshape(*actual.shape, -1)
+        return (grouped - grouped.mean(1, keepdims=True)).reshape(actual.size, -1)
 
-    inputs = _start_and_plan(one_step, branches, branches.horizon).reshape(shown.size, -1)
-    episode = _episodes(branches).ravel()
-    said, change, effects = (
-        np.stack(list(map(centred, free))),
-        "a corrector for the scores of imagined states",
-        [],
-    )
+    both = bounded(scores.transpose(2, 0, 1).reshape(2, -1, 1), actual.reshape(-1, 1))
+    said = np.stack([centred(half) for half in both])
+    size = max(actual.var(1).mean(), said.var(), (NEGLIGIBLE * np.abs(actual).mean()) ** 2)
+    inputs = _start_and_plan(one_step, branches, depth).reshape(actual.size, -1)
+    episode, change = _episodes(branches).ravel(), f"a corrector for the scores of {depth} imagined steps"
     # One that only rescales the scores needs far fewer starts.
-    for features in (centred(curved(inputs)), inputs[:, :0]):
-        lost, won, moved = (each[:, 0] for each in correct(features, said, centred(shown), episode))
+    for features in (centred(curved(inputs)), inputs[:, :0]) if size else ():
+        lost, won, moved = (each[:, 0] for each in correct(features, said, centred(actual), episode))
         limits = SCORE_MARGIN * size, SCORE_FLOOR * size
-        effects.append(
-            Effect.over(episode, "dynamics", change, "squared error", won, lost, *limits, moved=moved)
-        )
-    return max((replace(effect, looks=2) for effect in effects), key=lambda effect: effect.strength)
+        yield Effect.over(episode, "dynamics", change, "squared error", won, lost, *limits, moved=moved)
 
 
 def corrections(one_step: OneStep, branches: Branches) -> list[Effect]:

@@ -77,7 +77,8 @@ def diagnose(
     started = time.perf_counter()
     folder = None if out is None else require_new(out, FILES)
     runner, settings = Runner(model), as_control(control)
-    discount = getattr(model, "discount", None) if discount is None else discount
+    discount_given = discount is not None
+    discount = discount if discount_given else getattr(model, "discount", None)
     options = Options(whole_number("seed", seed, least=0))
     options = replace(options, discount=None if discount is None else number("discount", discount, most=1))
     steps = ModelSteps.of(model, horizon, context)
@@ -119,6 +120,7 @@ def diagnose(
         "env": None if env is None else _env_name(env),
         "planner": in_words(games.run.planner) if games and games.acts else None,
         "planned_episodes": len(games.played.episodes) if games and games.acts else 0,
+        "uses_value": bool(games and games.arena.uses_value),
         "max_steps": games and games.run.steps,
         "truth_planner": in_words(games.matched.planner)
         if games and games.matched and inquiry.lost_episodes
@@ -134,7 +136,13 @@ def diagnose(
         "seed": options.seed,
         "seconds": round(time.perf_counter() - started, 1),
     }
-    named = {"env": env_id(env), "data": data, "control": control}
+    named = {
+        "env": env_id(env),
+        "data": os.path.abspath(data) if isinstance(data, str | os.PathLike) else None,
+        "control": control,
+        "context": context and steps.context,
+        "discount": options.discount if discount_given else None,
+    }
     diagnosis = Diagnosis(
         _name(model) if name is None else str(name),
         explained.explanations,
@@ -146,7 +154,7 @@ def diagnose(
         },
         notes + inquiry.notes,
         described,
-        {key: _as_text(key, value) for key, value in named.items() if isinstance(value, str | os.PathLike)},
+        {key: value for key, value in named.items() if isinstance(value, str | int | float)},
     )
     if folder:
         diagnosis.save(folder)
@@ -175,8 +183,17 @@ def _reference(
     if data is None and env is not None:
         # Apart from those of `wg.collect` with the same seed, which the model may have been trained on.
         data = collect(env, count or EPISODES, policy=policy, seed=seed + 2_000_003, max_steps=limit)
-    if train is not None and env is not None:
-        select_episodes(env, train, count=1, seed=seed)  # refuses episodes of another shape
+    if train is not None and data is not None:
+        data = as_episodes("data", data)
+        ours, theirs = (
+            {name: array.shape[1:] for name, array in each[0].arrays() if name.startswith(("obs", "action"))}
+            for each in (train, data)
+        )
+        if ours != theirs:
+            raise DataError(
+                f"train does not fit: its shapes are {ours}, and those of the other episodes {theirs}. Give "
+                "episodes of the same world."
+            )
     seen = [] if train is None else [train]
     return select_episodes(
         env, data, count=count or MOST_RECORDED, seed=seed, shortest=steps.skip, policy=policy, seen=seen
@@ -193,7 +210,3 @@ def _require_evidence(study: Study, settings: Control, controlled: bool) -> None
             f"A diagnosis needs {FEWEST_EPISODES} episodes or more, and {which} are "
             f"{min(usable, settings.episodes or usable)}. Give more, or cut long ones into pieces."
         )
-
-
-def _as_text(key: str, value: Any) -> str:
-    return os.path.abspath(value) if key == "data" else str(value)

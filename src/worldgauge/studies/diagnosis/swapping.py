@@ -147,6 +147,14 @@ class Paths:
         )
         return Paths(free, shown, real, self.discount)
 
+    def first(self, steps: int) -> "Paths":
+        """Cut short, with no value at the end."""
+        free, shown, real = (
+            Path(path.gain[:, :steps], path.going[:, :steps], np.zeros(len(path.gain)))
+            for path in (self.free, self.shown, self.real)
+        )
+        return Paths(free, shown, real, self.discount)
+
     def with_real_tail(self, steps: int) -> np.ndarray:
         """[plans]: the model's score for the first steps, and in place of a value, what the rest really earns."""
         early = np.arange(self.free.gain.shape[1]) < steps

@@ -38,13 +38,12 @@ def _losses(diagnosis: "Diagnosis") -> str:
     if "the model" in returns:
         own, random = shown(returns["the model"]), number(returns["random actions"].value)
         said.append(f"The model earns {own}, and random actions {random}.")
-    for each in diagnosis.lost:
-        where = (
-            "an episode"
-            if each.unit == "episode return"
-            else f"a plan of {diagnosis.settings['horizon']} steps"
-        )
-        said.append(f"The simulator in its place wins {shown(each.won)} in {where}.")
+    settings = diagnosis.settings
+    other = "" if settings["truth_planner"] == settings["planner"] else ", under a planner that both can run"
+    other += " with no value head" if settings["uses_value"] else ""
+    places = {"episode return": f"an episode{other}", "plan return": f"a plan of {settings['horizon']} steps"}
+    if gains := [f"{shown(each.won)} in {places[each.unit]}" for each in diagnosis.lost[::-1]]:
+        said.append(f"The simulator in its place gains {' and '.join(gains)}.")
     return " ".join(said)
 
 
