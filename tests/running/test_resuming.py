@@ -47,6 +47,7 @@ def half_done(whole, tmp_path):
 
 def test_the_same_call_carries_on_to_the_same_numbers(whole, half_done):
     model = Interrupted()
+    (half_done / ".report.html.0.tmp").touch()
     assert numbers(wg.evaluate(model, out=half_done, **SETTINGS)) == whole[0]
     assert model.rows < 0.6 * whole[1]
     assert sorted(os.listdir(half_done)) == ["measures.csv", "report.html", "report.json"]

@@ -11,7 +11,7 @@ import filelock
 
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.report.report import Report
-from worldgauge.report.storage import JSON, UNFINISHED, require_free, write_report
+from worldgauge.report.storage import JSON, PAGE, TABLE, UNFINISHED, require_free, write_report
 from worldgauge.running import packing
 from worldgauge.running.identity import Identity
 
@@ -103,6 +103,9 @@ def open_journal(folder: Path) -> Iterator[FolderJournal]:
     try:
         if (folder / JSON).exists() and not journal.holds_work():  # another run finished just now
             require_free(folder)
+        for name in (JSON, PAGE, TABLE):  # what a kill left half written
+            for draft in folder.glob(f".{name}.*.tmp"):
+                draft.unlink()
         yield journal
     finally:
         lock.release()
