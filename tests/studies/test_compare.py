@@ -194,3 +194,16 @@ def test_the_command_gates(tmp_path, command):
     assert command("compare", "good", "nowhere")[0] == 2
     assert "worse" in command("compare", "go*", "bad", "--out", "both")[1]
     assert "already holds" in command("compare", "good", "bad", "--out", "both")[2]
+
+
+def test_a_measure_that_leans_worse_is_not_a_pass():
+    settings = {"checks": ["prediction", "horizon"]}
+    a, b = (
+        [run(point(each), **settings) for each in offsets] for offsets in ((0, 0.01, 0.02), (0.2, 0.23, 0.26))
+    )
+    worse, better = wg.compare(a, b), wg.compare(b, a)
+    assert not worse.regressions
+    assert "look worse" in worse.unjudged
+    assert {change.leans for change in worse.changes} - {""} == {"worse"}
+    assert {change.leans for change in better.changes} - {""} == {"better"}
+    assert "a standing needs a bound" in " ".join(repr(better).split())

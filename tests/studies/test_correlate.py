@@ -114,7 +114,7 @@ def test_reports_as_checkpoints():
     result = wg.correlate(reports, [[-x, -x - 0.01] for x in offsets])
     assert [result.correlation(name).value for name in ("obs/mse@2", "obs/skill@1")] == pytest.approx([-1, 1])
     assert {each.picks for each in result.predictors} == {"0"}
-    with pytest.raises(wg.DataError, match="no measure 'control/return'"):
+    with pytest.raises(wg.DataError, match="no control/return"):
         wg.correlate(reports)
 
 
@@ -125,3 +125,20 @@ def test_more_training_runs_narrow_the_interval():
         return wg.correlate(table | {"return": rng.normal(step, 3)}, run="seed").correlation("loss").high
 
     assert high(8) < -0.3 < high(1)
+
+
+def test_reports_meet_a_table_of_returns_by_the_numbers_in_their_names(tmp_path, command):
+    models = {
+        f"epoch-{epoch:03}.pt": linear_model(std=None, offset=1 / epoch) for epoch in (1, 2, 3, 4, 10, 20)
+    }
+    wg.sweep(models, data=linear_episodes(0, 8, 10), out="sweep", checks="prediction", horizon=1)
+    returns = pd.DataFrame({"epoch": [10, 3, 1, 2, 4], "return": [9, 5, 1, 6, 7]})
+    returns.to_csv("returns.csv", index=False)
+    result = wg.correlate("sweep/episodes", "returns.csv")
+    expected = stats.spearmanr(1 / returns["epoch"], returns["return"])[0]
+    assert result.correlation("obs/mse").value == pytest.approx(expected)
+    assert "epoch-020.pt" in result.notes[0]
+    with pytest.raises(wg.DataError, match="own name="):
+        wg.correlate("sweep", returns.assign(epoch=list("abcde")))
+    code, _, error = command("correlate", *(tmp_path / "sweep" / "episodes").glob("epoch*"))
+    assert (code, "in quotes" in error) == (2, True)

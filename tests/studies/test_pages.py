@@ -4,7 +4,15 @@ import pytest
 
 import worldgauge as wg
 from tests.report.browser import chromium, visit
-from tests.studies import test_compare, test_correlate, test_diagnose, test_experiment, test_failures
+from tests.studies import (
+    test_compare,
+    test_correlate,
+    test_diagnose,
+    test_experiment,
+    test_failures,
+    test_rank,
+    test_sweep,
+)
 
 TEXT = "<script>alert(1)</script> $x^$"
 
@@ -30,13 +38,22 @@ def diagnosis():
     return replace(test_diagnose.flipped_reward(), name=TEXT)
 
 
+def ranking():
+    return test_rank.ranked(TEXT)
+
+
+def sweep():
+    swept = wg.load_sweep(test_sweep.STORED)
+    return replace(swept, rows=[*swept.rows, swept.rows[0]._replace(name=TEXT)])
+
+
 @pytest.fixture(scope="module")
 def browser():
     with chromium() as opened:
         yield opened
 
 
-@pytest.mark.parametrize("study", [comparison, experiment, correlations, failures, diagnosis])
+@pytest.mark.parametrize("study", [comparison, experiment, correlations, failures, diagnosis, ranking, sweep])
 def test_a_page_keeps_text_as_text_and_fits_a_phone(browser, tmp_path, study):
     result, file = study(), tmp_path / "page.html"
     file.write_text(result.to_html(), encoding="utf-8")

@@ -43,7 +43,11 @@ def find(given: list[str], load: str | None) -> Any:
         if isinstance(found, Mapping | list | tuple):
             return found
     folders = [each for path in paths for each in _with_checkpoints(Path(path))]
-    names = [*names_of(folders), *named]
+    # A run's last model is named so that it sorts after its earlier ones.
+    names = [
+        *names_of([each / "final" if (each / "checkpoints").is_dir() else each for each in folders]),
+        *named,
+    ]
     if len(set(names)) < len(names):
         raise WorldgaugeError(f"The checkpoint {max(names, key=names.count)} is given twice. Leave one out.")
     return {name: partial(_model, str(each)) for name, each in zip(names, [*folders, *named], strict=True)}

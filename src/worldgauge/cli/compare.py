@@ -18,17 +18,19 @@ def compare(
         ),
     ],
     b: Annotated[str, typer.Argument(metavar="B", help="The same, for the later one.")],
+    surplus: studying.Surplus = None,
     out: studying.Out = None,
     as_json: studying.Json = False,
     fail_on_regression: Annotated[
         bool,
         typer.Option(
             "--fail-on-regression",
-            help="Exit with 1 where B is worse, and with 3 where nothing could be judged.",
+            help="Exit with 1 where B is worse, and with 3 where that could not be judged.",
         ),
     ] = False,
 ) -> None:
     """Show what changed from one run, or set of runs, to another."""
+    studying.refuse(surplus, "worldgauge compare 'runs/old-*' 'runs/new-*'")
     comparison = worldgauge.compare(a, b, names=(a, b))
     studying.finish(comparison, "comparison", out, as_json)
     if fail_on_regression and comparison.regressions:

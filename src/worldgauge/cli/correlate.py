@@ -25,6 +25,7 @@ def correlate(
             metavar="[RETURNS]", help="A table of real returns, where MEASURES does not hold them."
         ),
     ] = None,
+    surplus: studying.Surplus = None,
     checkpoint: Annotated[
         str | None, option("COLUMN", "Names the checkpoint. [default: a usual name]")
     ] = None,
@@ -38,6 +39,7 @@ def correlate(
     as_json: studying.Json = False,
 ) -> None:
     """Find which offline measure predicts real return over a set of checkpoints."""
+    studying.refuse(surplus, "worldgauge correlate 'runs/epoch-*'")
     result = worldgauge.correlate(
         measures,
         returns,

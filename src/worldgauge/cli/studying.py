@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from worldgauge.cli import output
+from worldgauge.errors import WorldgaugeError
 
 
 def option(metavar: str, text: str) -> Any:
@@ -21,6 +22,17 @@ Policy = Annotated[
 Context = Annotated[int | None, option("N", "The observations seen before the first rollout. [default: 1]")]
 Particles = Annotated[int | None, option("N", "Rollouts from each start. [default: 20 if stochastic]")]
 Batch = Annotated[int | None, option("N", "The most rows in one call of the model.")]
+
+
+Surplus = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")]
+
+
+def refuse(surplus: list[str] | None, example: str) -> None:
+    if surplus:
+        raise WorldgaugeError(
+            f"There are too many paths, from {surplus[0]} on. Put a pattern in quotes, so that the shell leaves it "
+            f"whole: {example}"
+        )
 
 
 def finish(result: Any, page: str, out: Path | None, as_json: bool, saved: bool = False) -> None:

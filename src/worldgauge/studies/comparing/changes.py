@@ -81,6 +81,8 @@ class Change(NamedTuple):
     b: Estimate
     difference: Estimate
     margin: float
+    leans: Literal["worse", "better", ""] = ""
+    """For one that is undecided: where its plain 95% interval lies, if wholly past the margin."""
 
 
 class FindingChange(NamedTuple):
@@ -156,9 +158,9 @@ def judge_measures(pairs: Sequence[Pair]) -> list[Change]:
     tail = FALSE_ALARMS / max(1, sum(int(pair.judged.sum()) for pair in pairs))
     changes = [change for pair in pairs if (change := _judge(pair, tail))]
 
-    def order(change: Change) -> tuple[int, float]:
+    def order(change: Change) -> tuple[int, bool, float]:
         size = abs(change.difference.value) / max(change.margin, 1e-300)
-        return STANDINGS.index(change.standing), -np.inf if np.isnan(size) else -size
+        return STANDINGS.index(change.standing), change.leans != "worse", -np.inf if np.isnan(size) else -size
 
     return sorted(changes, key=order)
 
@@ -181,6 +183,8 @@ def _judge(pair: Pair, tail: float) -> Change | None:
         ("worse", judged & (low > margin), size),
         ("better", judged & (high < -margin), -size),
         ("better", was & ~now, -np.arange(len(size))),
+        ("undecided", judged & (usual_low > margin), size),
+        ("undecided", judged & (usual_high < -margin), -size),
         ("undecided", judged & ~inside, np.abs(size)),
         ("same", judged, np.abs(size)),
     ]
@@ -189,7 +193,10 @@ def _judge(pair: Pair, tail: float) -> Change | None:
             at = int(np.flatnonzero(holds)[telling[holds].argmax()])
             place = labels.steps[at], labels.split, labels.task, labels.condition
             estimates = a.estimate(at), b.estimate(at), pair.difference.estimate(at)
-            return Change(labels.name, standing, *place, *estimates, float(margin[at]))
+            change = Change(labels.name, standing, *place, *estimates, float(margin[at]))
+            if standing == "undecided" and max(usual_low[at], -usual_high[at]) > margin[at]:
+                return change._replace(leans="worse" if usual_low[at] > 0 else "better")
+            return change
     return None
 
 

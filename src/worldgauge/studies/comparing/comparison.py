@@ -12,6 +12,7 @@ from worldgauge.checks.results import Finding, Series
 from worldgauge.report.report import MissingMeasure, Report
 from worldgauge.report.table import to_csv
 from worldgauge.report.terminal import Screen
+from worldgauge.report.wording import listed
 from worldgauge.stats.estimate import Estimate
 from worldgauge.studies.comparing import views
 from worldgauge.studies.comparing.changes import Change, judge_findings, judge_measures, over_tasks, pairs_of
@@ -104,6 +105,10 @@ class Comparison(Shown):
             return "The runs share no measure with a better side and enough episodes."
         if all(change.standing == "undecided" for change in self.changes):
             return "There are too few episodes or seeds to settle any measure."
+        if leaning := list(
+            dict.fromkeys(change.measure for change in self.changes if change.leans == "worse")
+        ):
+            return f"These look worse, with too few episodes or seeds to be sure: {listed(leaning, 6)}."
         return ""
 
     def save(self, folder: str | Path) -> Path:

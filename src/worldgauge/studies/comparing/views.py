@@ -43,6 +43,17 @@ def scope(comparison: "Comparison") -> list[str]:
     return [*phrases, *sorted(sizes)] if _has_seeds(comparison) else phrases
 
 
+def leaning(comparison: "Comparison") -> str:
+    """Why a measure is undecided although its interval lies well away from zero."""
+    if not (names := [change.measure for change in comparison._headlines if change.leans]):
+        return ""
+    return (
+        f"The 95% interval lies past the margin for {listed(names, 4)}, but a standing needs a bound that holds for "
+        f"all the measures and steps together. Add {'seeds' if _has_seeds(comparison) else 'episodes'}, or name one "
+        "measure beforehand in an experiment."
+    )
+
+
 def basis(comparison: "Comparison") -> str:
     if not _has_seeds(comparison):
         return (
@@ -91,7 +102,9 @@ def lines(comparison: "Comparison", screen: Screen) -> Iterator[Text]:
     if same := [change.measure for change in comparison._headlines if change.standing == "same"]:
         entries.append(("same", listed(same, 40)))
     entries += [("left out", f"{names}: {reason}") for names, reason in by_reason(comparison.left_out)]
-    yield from remarks(screen, [*entries, ("note", basis(comparison))])
+    yield from remarks(
+        screen, [*entries, *(("note", note) for note in (leaning(comparison), basis(comparison)) if note)]
+    )
 
 
 def page(comparison: "Comparison") -> str:
@@ -108,7 +121,7 @@ def page(comparison: "Comparison") -> str:
         comparison=comparison,
         conclusion=conclusion(comparison),
         scope=scope(comparison),
-        basis=basis(comparison),
+        basis=f"{basis(comparison)} {leaning(comparison)}".strip(),
         headlines=[(change, place(change), number(change.margin, 2)) for change in comparison._headlines],
         faults=FAULTS,
         charts=_charts(comparison),
@@ -141,6 +154,7 @@ def _charts(comparison: "Comparison") -> list[Chart]:
     """Both sides' curves beside their difference: for what changed, and then for the usual measures."""
     from worldgauge.report.figures import drawing, style
     from worldgauge.report.figures.scales import Scale, finite
+    from worldgauge.studies.plotting import steady
 
     curves = {
         (labels.name, labels.split, labels.task, labels.condition): pair
@@ -158,7 +172,10 @@ def _charts(comparison: "Comparison") -> list[Chart]:
         for position, key in enumerate(wanted[:MOST_CHARTS]):
             pair, title = curves[key], " · ".join(filter(None, key))
             names = [f"{side}: {name}" for side, name in zip("ab", comparison.names, strict=True)]
-            both = drawing.curves(dict(zip(names, pair.sides, strict=True)), key[0])
+            values, lows, highs = np.hstack([(side.value, side.low, side.high) for side in pair.sides])
+            both = drawing.curves(
+                dict(zip(names, pair.sides, strict=True)), key[0], scale=steady(values, [lows, highs])
+            )
             ends = finite([0, *pair.difference.value, *pair.difference.low, *pair.difference.high])
             room = np.ptp(ends) / 20 or 1
             scale = Scale(ends.min() - room, ends.max() + room)

@@ -1,6 +1,7 @@
 """A set of checkpoints with their offline measures and real returns, from tables or from reports."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -22,7 +23,7 @@ from worldgauge.report.selecting import few_steps
 from worldgauge.report.wording import counted, listed
 from worldgauge.studies.matching import Obstacles, require_alike
 from worldgauge.studies.rules import RULES
-from worldgauge.studies.sides import runs_of
+from worldgauge.studies.sides import Run, runs_of
 
 CHECKPOINT_NAMES = (
     "checkpoint",
@@ -66,6 +67,8 @@ class Checkpoints:
 
 class _Frame:
     """A DataFrame or a dict of columns, as a `Table`."""
+
+    is_closed = True
 
     def __init__(self, given: Any) -> None:
         frame = pd.DataFrame(given)
@@ -156,6 +159,15 @@ def _holds_numbers(table: Table, name: str) -> bool:
     return False
 
 
+def _returns_in(named: tuple[str, Table], checkpoint: str, run: str | None, target: str) -> pd.Series:
+    name, table = named
+    with reading(name):
+        earned = table.numbers(find(target, table.columns, "target")).astype(float)
+        if np.isinf(earned).any():
+            raise DataError(f"{target!r} holds an infinity. Repair the cell or remove the row.")
+        return pd.Series(earned, _index(table, checkpoint, run))
+
+
 def from_tables(
     measures: Any, returns: Any, checkpoint: str | None, run: str | None, target: str | None
 ) -> Checkpoints:
@@ -170,11 +182,8 @@ def from_tables(
     )
     target = _column([second], "target", target, RETURN_NAMES)
     left_out: dict[str, str] = {}
-    with reading(second[0]):
-        earned = second[1].numbers(find(target, second[1].columns, "target")).astype(float)
-        if np.isinf(earned).any():
-            raise DataError(f"{target!r} holds an infinity. Repair the cell or remove the row.")
-        played = pd.Series(earned, _index(second[1], checkpoint, run)).dropna().groupby(level=[0, 1])
+    earned = _returns_in(second, checkpoint, run, target)
+    played = earned.dropna().groupby(level=[0, 1])
     with reading(first[0]):
         columns = _measures(first[1], (checkpoint, run, target), left_out)
         logged = pd.DataFrame(columns, _index(first[1], checkpoint, run)).groupby(level=[0, 1])
@@ -195,7 +204,7 @@ def from_tables(
         for what, ours, theirs in (("return", frame, earnings), ("measures", earnings, frame))
         if len(alone := ours.index.difference(theirs.index))
     ]
-    if blank := int(np.isnan(earned).sum()):
+    if blank := int(earned.isna().sum()):
         notes.append(f"{counted(blank, 'row')} with an empty or NaN {target} left out.")
     frame, earnings = frame.loc[shared], earnings.loc[shared]
     return Checkpoints(
@@ -222,10 +231,16 @@ def _order(label: str) -> tuple[float, list[str | int]]:
         return np.inf, natural_order(label)
 
 
-def from_reports(given: Any, returns: Any, target: str | None) -> Checkpoints:
+def from_reports(given: Any, returns: Any, checkpoint: str | None, target: str | None) -> Checkpoints:
     """The measures of the model on all the data, at their first and last steps."""
-    runs, target = runs_of(given, "measures"), target or "control/return"
-    reports = [run.report for run in runs]
+    runs, notes = runs_of(given, "measures"), []
+    if is_table(returns):
+        matched = _matched(runs, returns, checkpoint, target)
+        if alone := [run.report.name for run, each in zip(runs, matched, strict=True) if each is None]:
+            notes.append(f"{counted(len(alone), 'checkpoint')} with no return left out: {listed(alone, 8)}.")
+        runs = [run for run, each in zip(runs, matched, strict=True) if each is not None]
+        returns, target = [each for each in matched if each is not None], None
+    reports, target = [run.report for run in runs], target or "control/return"
     for run in runs:
         require_alike(reports[0], run.report, (runs[0].label, run.label))
     if returns is None:
@@ -236,7 +251,7 @@ def from_reports(given: Any, returns: Any, target: str | None) -> Checkpoints:
         means, noise, episodes = _given_returns(returns, len(runs))
     labels = [report.name for report in reports]
     labels = labels if len(set(labels)) == len(labels) else [run.label for run in runs]
-    found = Checkpoints(labels, np.zeros(len(runs), int), {}, means, noise, episodes)
+    found = Checkpoints(labels, np.zeros(len(runs), int), {}, means, noise, episodes, notes=notes)
     for position, report in enumerate(reports):
         for series in report.series:
             whole = series.split is series.task is series.dimension is series.condition is None
@@ -258,8 +273,40 @@ def from_reports(given: Any, returns: Any, target: str | None) -> Checkpoints:
     return found
 
 
+def _matched(
+    runs: list[Run], returns: Any, checkpoint: str | None, target: str | None
+) -> list[np.ndarray | None]:
+    """Each report's returns in a table, by its name, or else by the last number in its name."""
+    named = _open(
+        returns,
+        "returns",
+        [*([checkpoint] if checkpoint else CHECKPOINT_NAMES), *([target] if target else RETURN_NAMES)],
+    )
+    columns = (
+        _column([named], "checkpoint", checkpoint, CHECKPOINT_NAMES),
+        None,
+        _column([named], "target", target, RETURN_NAMES),
+    )
+    earned = {
+        label: each.to_numpy() for label, each in _returns_in(named, *columns).dropna().groupby(level=1)
+    }
+    names = [run.report.name for run in runs]
+    numbers = [str(int(found[-1])) if (found := re.findall(r"\d+", name)) else name for name in names]
+    for labels in (names, numbers):
+        if len(set(labels)) == len(labels) and earned.keys() & set(labels):
+            return [earned.get(label) for label in labels]
+    raise DataError(
+        f"The reports are called {listed(names, 4)}, and the checkpoints in {named[0]} are {listed(list(earned), 4)}. "
+        "Give each report its own name=, which is its checkpoint's or ends in that number."
+    )
+
+
 def _earned(report: Report, label: str, first: Report, target: str) -> tuple[float, float, int]:
     with reading(label):
+        if all(series.name != target for series in report.series):
+            raise DataError(
+                f"It has no {target}. Evaluate with the control check, or give a table of returns too."
+            )
         estimate, series = report.measure(target), report.curve(target)
         if reason := Obstacles(first, report).to(series):
             raise DataError(
@@ -272,7 +319,7 @@ def _earned(report: Report, label: str, first: Report, target: str) -> tuple[flo
 
 def _given_returns(returns: Any, count: int) -> np.ndarray:
     try:
-        each = [] if is_table(returns) else [np.asarray(item, float).ravel() for item in returns]
+        each = [np.asarray(item, float).ravel() for item in returns]
     except (ValueError, TypeError):
         each = []
     if len(each) != count or not all(len(item) and np.isfinite(item).all() for item in each):

@@ -40,8 +40,8 @@ def correlate(
     Args:
         measures: a table with a row for each checkpoint (a file, a DataFrame or a dict of columns), or the
             checkpoints' reports in the order of training, as for `wg.compare`.
-        returns: a table with a row for each real episode or checkpoint; with reports, a list with an entry for
-            each. By default they are in `measures` too.
+        returns: a table with a row for each real episode or checkpoint; with reports, also a list with an entry
+            for each. By default they are in `measures` too.
         checkpoint, run: the columns that name the checkpoint and, where there are several, its training run.
         target: the column of returns, or the reports' measure of them ("control/return").
         use: the measures to try. By default, all.
@@ -53,10 +53,12 @@ def correlate(
         raise WorldgaugeError(f"smooth is {smooth}. Give an odd number, so that the window has a centre.")
     if is_table(measures):
         found = from_tables(measures, returns, checkpoint, run, target)
-    elif checkpoint or run:
-        raise WorldgaugeError("checkpoint= and run= name a table's columns. With reports, leave them out.")
+    elif run or (checkpoint and not is_table(returns)):
+        raise WorldgaugeError(
+            "checkpoint= and run= name a table's columns. With these reports, leave them out."
+        )
     else:
-        found = from_reports(measures, returns, target)
+        found = from_reports(measures, returns, checkpoint, target)
     if len(found.labels) < FEWEST_CHECKPOINTS:
         raise DataError(
             f"A correlation needs {FEWEST_CHECKPOINTS} or more checkpoints with both measures and a return, and "

@@ -30,7 +30,7 @@ class _Counted(Runner):
 
     rows = 0
 
-    def _step(self, method: str, batch: int, *rest: Any) -> tuple[State, Prediction]:  # type: ignore[override]
+    def _step(self, method: str, batch: int, *rest: Any) -> tuple[State, Prediction]:
         self.rows += batch
         return super()._step(method, batch, *rest)
 
@@ -119,7 +119,8 @@ class Trials:
         self, arena: Arena, branches: Branching, plans: dict[tuple[int, int], np.ndarray]
     ) -> np.ndarray:
         """[starts, plans], in the order of `plans`. The value head is left out, as the simulator has none."""
-        objective, scores = replace(arena.problem.objective, bootstrap=False), {}
+        objective = replace(arena.problem.objective, bootstrap=False)
+        scores: dict[tuple[int, int], np.ndarray] = {}
         for number, (points, position) in enumerate(self._positions(arena, branches)):
             places = list(zip(points.episode.tolist(), points.time.tolist(), strict=True))
             rng = arena.runner.seeded(self.options.seed, STREAM, number, 2)

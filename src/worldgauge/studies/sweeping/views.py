@@ -24,13 +24,9 @@ def conclusion(sweep: "Sweep") -> tuple[str, str]:
     done = [row for row in sweep.rows if not row.error]
     heading = counted(len(done), "report") + (f" of {len(sweep.rows)}" if sweep.failed else "")
     found = sum(bool(row.findings) for row in done)
-    detail = (
-        f"There are findings in {found}. The others' reports say what they left undecided."
-        if found < len(done)
-        else ""
-    )
-    detail = detail or ("All have findings." if done else "")
-    return heading, f"{detail}{' The same call tries the rest again.' * bool(sweep.failed)}".strip()
+    said = [f"{found or 'None'} of them {'have' if found > 1 else 'has'} a finding."] * bool(done)
+    said += ["No finding is not a pass: each report says what it left undecided."] * (found < len(done))
+    return heading, " ".join(said + ["The same call tries the rest again."] * bool(sweep.failed))
 
 
 def _tasks(sweep: "Sweep", most: int) -> list[tuple[str, list[str], list["Row"]]]:
