@@ -43,7 +43,8 @@ for command in (
     inspect,
     train,
 ):
-    app.command()(command)
+    # These two explain surplus paths themselves.
+    app.command(context_settings={"allow_extra_args": command in (compare, correlate)})(command)
 
 
 def _print_version(asked: bool) -> None:

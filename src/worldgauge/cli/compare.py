@@ -10,6 +10,7 @@ from worldgauge.cli import output, studying
 
 
 def compare(
+    context: typer.Context,
     a: Annotated[
         str,
         typer.Argument(
@@ -18,7 +19,6 @@ def compare(
         ),
     ],
     b: Annotated[str, typer.Argument(metavar="B", help="The same, for the later one.")],
-    surplus: studying.Surplus = None,
     out: studying.Out = None,
     as_json: studying.Json = False,
     fail_on_regression: Annotated[
@@ -30,7 +30,7 @@ def compare(
     ] = False,
 ) -> None:
     """Show what changed from one run, or set of runs, to another."""
-    studying.refuse(surplus, "worldgauge compare 'runs/old-*' 'runs/new-*'")
+    studying.refuse(context.args, "worldgauge compare 'runs/old-*' 'runs/new-*'")
     comparison = worldgauge.compare(a, b, names=(a, b))
     studying.finish(comparison, "comparison", out, as_json)
     if fail_on_regression and comparison.regressions:

@@ -12,6 +12,7 @@ from worldgauge.cli.studying import option
 
 
 def correlate(
+    context: typer.Context,
     measures: Annotated[
         str,
         typer.Argument(
@@ -25,7 +26,6 @@ def correlate(
             metavar="[RETURNS]", help="A table of real returns, where MEASURES does not hold them."
         ),
     ] = None,
-    surplus: studying.Surplus = None,
     checkpoint: Annotated[
         str | None, option("COLUMN", "Names the checkpoint. [default: a usual name]")
     ] = None,
@@ -39,7 +39,7 @@ def correlate(
     as_json: studying.Json = False,
 ) -> None:
     """Find which offline measure predicts real return over a set of checkpoints."""
-    studying.refuse(surplus, "worldgauge correlate 'runs/epoch-*'")
+    studying.refuse(context.args, "worldgauge correlate 'runs/epoch-*'")
     result = worldgauge.correlate(
         measures,
         returns,

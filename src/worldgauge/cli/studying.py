@@ -24,10 +24,7 @@ Particles = Annotated[int | None, option("N", "Rollouts from each start. [defaul
 Batch = Annotated[int | None, option("N", "The most rows in one call of the model.")]
 
 
-Surplus = Annotated[list[str] | None, typer.Argument(hidden=True, metavar="")]
-
-
-def refuse(surplus: list[str] | None, example: str) -> None:
+def refuse(surplus: list[str], example: str) -> None:
     if surplus:
         raise WorldgaugeError(
             f"There are too many paths, from {surplus[0]} on. Put a pattern in quotes, so that the shell leaves it "
