@@ -124,3 +124,9 @@ def test_the_command_takes_a_dict_of_models(command):
     Path("m.py").write_text("from tests.studies.test_rank import *\nall = models()")
     code, out, _ = command("rank", "m.py:all", "--env", "m.py:Counted", "--control", "m.py:CONTROL", "--json")
     assert (code, json.loads(out)["best"]) == (0, "right")
+
+
+def test_the_default_planner_leaves_room_for_every_checkpoint_to_play():
+    ranking = wg.rank_checkpoints(models(), Counted)
+    assert (ranking.shortlist, ranking.settings["players"]) == (["right"], 3)
+    assert ranking.cost.share <= 0.05

@@ -81,6 +81,11 @@ class Allowance:
                 f"A ranking tries the plans of RandomShooting, CEM, MPPI or TreeSearch, and the planner is "
                 f"{type(planner).__name__}. Give one of those, or play this one with wg.sweep."
             )
+        if isinstance(control.planner, str | None):
+            # The control check's kind of planner, but at its usual size: nobody needs to save on a smaller one.
+            planner = (
+                type(planner)(horizon=planner.horizon) if isinstance(planner, Sampling) else TreeSearch()
+            )
         return cls(budget, planner, steps, share, checkpoints)
 
     @property

@@ -56,7 +56,7 @@ def rank_checkpoints(
         checkpoints, load: as for `wg.sweep`, in one environment.
         env: a Gymnasium id, or a function that makes an environment. By default the last checkpoint's own `env`.
         control: the closed-loop sweep that is to be saved: a planner, its name, or a `wg.planning.Control`. By
-            default 20 episodes with a planner that is chosen as in the control check.
+            default 20 episodes with the control check's kind of planner, at that kind's default size.
         budget: the share of that sweep's work to spend.
         context, discount, batch, seed, progress: as for `wg.evaluate`.
         out: a folder to save the ranking in. It must not hold another.
