@@ -4,6 +4,7 @@ import random
 import subprocess
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
 import typer
@@ -83,6 +84,7 @@ def test_random_actions_are_held():
         ({"frame_size": 48}, "one of: 16, 32, 64, 128"),
         ({"seed": -1}, "seed is -1"),
         ({"checkpoints": 2}, "Give out="),
+        ({"hidden": 10_000}, "over 250,000,000 weights"),
         ({"env": None}, "nothing to train on"),
         ({"env": "Cartpole-v1"}, "Did you mean 'CartPole-v1'"),
     ],
@@ -90,6 +92,33 @@ def test_random_actions_are_held():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(WorldgaugeError, match=message):
         tiny(**arguments)
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        ("Acrobot-v1", r"shape \[2\] and .* has \[6\] and"),
+        ("MountainCarContinuous-v0", r"has \[2\] and \[1\]"),
+    ],
+)
+def test_data_of_another_environment_is_refused_before_training(env, message):
+    with pytest.raises(WorldgaugeError, match=message):
+        tiny(env, data=wg.collect("MountainCar-v0", 2, max_steps=3))
+
+
+def test_a_nested_action_with_a_discrete_part_is_refused():
+    def make():
+        env = gymnasium.make("CartPole-v1")
+        env.action_space = gymnasium.spaces.Dict(push=env.action_space)
+        return env
+
+    with pytest.raises(WorldgaugeError, match="no nested action with a discrete part"):
+        tiny(make)
+
+
+def test_the_real_steps_are_counted_over_all_rounds():
+    model = tiny("Pendulum-v1", episodes=3, rounds=3, round_episodes=2, max_steps=7, frame_skip=2)
+    assert model.trained["transitions"] == (3 + 2 * 2) * 7
 
 
 def test_an_unknown_model_lists_the_known():

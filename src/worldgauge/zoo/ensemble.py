@@ -35,7 +35,7 @@ class Config(config.Config):
     episodes: int = 30
     members: int = 5
     hidden: int = 64
-    layers: int = 3
+    layers: int = config.setting(3, most=100)
     steps: int = 4000
     batch: int = 128
     """The transitions that each member sees in a step."""

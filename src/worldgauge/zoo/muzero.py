@@ -36,7 +36,7 @@ class Config(config.Config):
     episodes: int = 100
     state: int = config.setting(32, least=2)
     hidden: int = 64
-    bins: int = config.setting(41, least=3)
+    bins: int = config.setting(41, least=3, most=10_000)
     discount: float = config.setting(0.99, least=0.01, most=0.9999)
     unroll: int = 5
     td_steps: int = config.setting(10, least=0)

@@ -34,6 +34,8 @@ M = TypeVar("M", bound=ReferenceModel)
 
 PIXEL_EPISODES_AT_ONCE = 10
 """Full-size frames are played this many episodes at a time, and only scaled-down ones are kept."""
+MOST_WEIGHTS = 250_000_000
+"""With their gradients and Adam's moments, these take 4 GB."""
 
 
 @dataclass
@@ -57,6 +59,13 @@ class Run:
             with closing(Simulator(env_factory(self.env)())) as simulator:
                 self.space = ActionSpace(simulator.env.action_space, self.config.frame_skip)
                 self._actions, self._read = simulator.actions, simulator.read
+            if not (self.space.continuous or self.space.discrete):
+                raise WorldgaugeError(
+                    f"The reference models take no nested action with a discrete part, such as {self.space}. "
+                    "Wrap the environment so that it takes a Box, Discrete or MultiDiscrete."
+                )
+            if self.data is not None:
+                _require_alike(self.data, collect(self.env, 1, max_steps=1))
         self._saved, self._started = 0, time.process_time()
 
     def fresh_seed(self) -> int:
@@ -74,7 +83,9 @@ class Run:
         """An untrained model on the device, and a replay of the data or of `episodes` of random play."""
         batches = self.batches("Playing", self.config.episodes) if self.data is None else iter([self.data])
         first = next(batches)
-        model = build(self.config, Spec.of(first, self.space)).to(self.device)
+        spec = Spec.of(first, self.space)
+        _require_room(lambda: build(self.config, spec))
+        model = build(self.config, spec).to(self.device)
         model.name, model.env = self.name, checkpoint.plain_id(env_id(self.env))
         model.trained = {"seed": self.seed}
         self._replay = replay = Replay(model)
@@ -180,6 +191,34 @@ def execute(
     if out is not None:
         _save(model, out)
     return model
+
+
+def _require_alike(data: Episodes, played: Episodes) -> None:
+    def layout(episodes: Episodes) -> tuple[Any, list[int]]:
+        shapes = {key: list(part.shape[1:]) for key, part in fields_of(episodes[0].obs).items()}
+        return shapes.get("", shapes), list(episodes[0].action.shape[1:])
+
+    recorded, real = layout(data), layout(played)
+    if recorded != real:
+        raise WorldgaugeError(
+            f"The data has observations of shape {recorded[0]} and actions of shape {recorded[1]}, and the "
+            f"environment has {real[0]} and {real[1]}. Give episodes of that environment, or leave one out."
+        )
+
+
+def _require_room(build: Callable[[], ReferenceModel]) -> None:
+    """Count the weights before any memory is taken, so that a mistyped size does not fill the machine."""
+    try:
+        with torch.device("meta"):
+            fits = sum(weights.numel() for weights in build().parameters()) <= MOST_WEIGHTS
+    except RuntimeError as error:
+        if "overflow" not in str(error):
+            raise
+        fits = False
+    if not fits:
+        raise WorldgaugeError(
+            f"These settings give the model over {MOST_WEIGHTS:,} weights. Lower its sizes, such as hidden."
+        )
 
 
 def _save(model: ReferenceModel, folder: Path) -> None:
