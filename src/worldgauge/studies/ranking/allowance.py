@@ -63,6 +63,11 @@ class Allowance:
             )
         with closing(Simulator(env_factory(study.world.env)())) as simulator:
             limit, work = simulator.max_steps, step_work(study, simulator)
+        # An environment may keep a time limit that it does not declare.
+        recorded = study.world.recorded or ()
+        limit = max(
+            (len(e) for e in recorded if not e.terminated and len(e) != control.max_steps), default=limit
+        )
         steps = min(limit, control.max_steps or most_steps(study, episodes))
         budget = Budget(
             study,
@@ -145,6 +150,8 @@ class Allowance:
         yield Run(planner, self.steps), episodes
         while (thinner := planner.scaled(0.8)).budget >= fewest and thinner != planner:
             yield Run(planner := thinner, self.steps), episodes
+        while isinstance(planner, Sampling) and planner.replan < planner.horizon // 2:
+            yield Run(planner := replace(planner, replan=planner.replan + 1), self.steps), episodes
         while episodes > FEWEST_EPISODES:
             yield Run(planner, self.steps), (episodes := max(FEWEST_EPISODES, episodes * 3 // 4))
 

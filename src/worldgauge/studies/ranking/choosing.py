@@ -31,7 +31,7 @@ from worldgauge.studies.ranking.trials import STREAM, Trials
 from worldgauge.studies.roster import Load, Roster, roster_of
 from worldgauge.studies.showing import require_new
 
-EPISODES, BRANCHED_EPISODES, SPECIMEN_STEPS = 20, 24, 60
+EPISODES, BRANCHED_EPISODES = 20, 24
 
 T = TypeVar("T")
 
@@ -74,8 +74,7 @@ def rank_checkpoints(
         raise WorldgaugeError("A ranking tries plans in the simulator. Give env=, such as 'Pendulum-v1'.")
     discount = None if discount is None else number("discount", discount, most=1)
     options = Options(whole_number("seed", seed, least=0), discount=discount)
-    steps = SPECIMEN_STEPS + (0 if context is None else whole_number("context", context))
-    specimen = Selection(collect(env, 2, seed=options.seed, max_steps=steps), np.arange(2), [])
+    specimen = Selection(collect(env, 2, seed=options.seed, max_steps=settings.max_steps), np.arange(2), [])
     settings = replace(settings, episodes=settings.episodes or EPISODES)
     batch = None if batch is None else whole_number("batch", batch)
     trials = Trials(specimen, World(env, control=settings), settings, options, context, batch)
@@ -113,7 +112,7 @@ class _Contest:
         )
         study = replace(study, world=replace(study.world, recorded=episodes))
         branches = Branching(study, brancher, STREAM, 1, allowance.horizon, starts, steps)
-        trials.counts["simulator"] += int(episodes.lengths.sum())
+        trials.counts["simulator"] += int(episodes.lengths.sum() + trials.specimen.episodes.lengths.sum())
 
         proposed = self._each(
             "Planning",

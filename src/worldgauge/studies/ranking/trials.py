@@ -42,7 +42,7 @@ class _Counted(Runner):
 @dataclass
 class Trials:
     specimen: Selection
-    """A few steps of the environment, on which a checkpoint's heads are found."""
+    """Random episodes, on which a checkpoint's heads are found."""
     world: World
     control: Control
     options: Options

@@ -25,7 +25,7 @@ def conclusion(sweep: "Sweep") -> tuple[str, str]:
     heading = counted(len(done), "report") + (f" of {len(sweep.rows)}" if sweep.failed else "")
     found = sum(bool(row.findings) for row in done)
     said = [f"{found or 'None'} of them {'have' if found > 1 else 'has'} a finding."] * bool(done)
-    said += ["No finding is not a pass: each report says what it left undecided."] * (found < len(done))
+    said += ["Each report says what it left undecided."] * (found < len(done))
     return heading, " ".join(said + ["The same call tries the rest again."] * bool(sweep.failed))
 
 
