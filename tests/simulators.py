@@ -64,6 +64,17 @@ class LinearEnv(gym.Env):
         return self.state.copy(), reward, False, self.steps >= 40, {}
 
 
+class Observed(gym.ObservationWrapper):
+    """Gymnasium's TransformObservation takes no space before 1.0."""
+
+    def __init__(self, env, transform, space):
+        super().__init__(env)
+        self.transform, self.observation_space = transform, space
+
+    def observation(self, obs):
+        return self.transform(obs)
+
+
 WORLDS = {
     "pendulum": ("Pendulum-v1", pendulum),
     "cartpole": ("CartPole-v1", cartpole),

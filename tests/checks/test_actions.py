@@ -7,7 +7,7 @@ import pytest
 
 import worldgauge as wg
 from benchmarks.validity.actions import CASES, Dot, World, moved, pushed, sampled
-from tests.simulators import LinearEnv, linear, model_of, pendulum
+from tests.simulators import LinearEnv, Observed, linear, model_of, pendulum
 from tests.worlds import A, B, Encoder, codes, linear_episodes, linear_model, verdict
 from worldgauge.report.figures import figures
 
@@ -142,7 +142,7 @@ class Rewards(Encoder):
 def as_dict():
     env = SHORT_PENDULUM()
     space = gym.spaces.Dict({"angle": gym.spaces.Box(-1, 1, (2,)), "speed": gym.spaces.Box(-8, 8, (1,))})
-    return gym.wrappers.TransformObservation(env, lambda obs: {"angle": obs[:2], "speed": obs[2:]}, space)
+    return Observed(env, lambda obs: {"angle": obs[:2], "speed": obs[2:]}, space)
 
 
 def kinds(gain):

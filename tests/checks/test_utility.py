@@ -17,7 +17,7 @@ from benchmarks.validity.utility import (
     one,
     opposite,
 )
-from tests.simulators import LinearEnv, cartpole, linear, model_of, pendulum
+from tests.simulators import LinearEnv, Observed, cartpole, linear, model_of, pendulum
 from tests.worlds import codes, verdict
 from worldgauge.checks.utility import ranking
 from worldgauge.report.figures import figures
@@ -420,7 +420,7 @@ def test_dict_observations_with_frames():
         def dress(x):
             return {"frame": np.full((24, 24, 3), 128 + 20 * x[0], np.uint8), "x": x}
 
-        return gym.wrappers.TransformObservation(Coin(), dress, space)
+        return Observed(Coin(), dress, space)
 
     def step(obs, action):
         return wg.Prediction(obs={"frame": obs["frame"] * 1.0}, reward=2.0 * action)

@@ -110,7 +110,13 @@ def _small_and_ready(arrays: list[Array]) -> bool:
 
 def _quietly(score: Callable[..., Any], arguments: Sequence[Any]) -> Any:
     with np.errstate(all="ignore"):
-        return score(*arguments)
+        result = score(*arguments)
+    if type(result) is np.float64:  # NumPy 1 widens a lone float32 as soon as it meets a Python number
+        first = arguments[0]
+        return next(iter(first.parameters() if isinstance(first, Distribution) else [first])).dtype.type(
+            result
+        )
+    return result
 
 
 def _records_gradients(arrays: list[Array]) -> bool:
