@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def percent(share: float) -> str:
-    return f"{share:.1%}" if 0 < min(share, 1 - share) < 0.02 else f"{share:.0%}"
+    return f"{share:.1%}" if 0.0005 < min(share, 1 - share) < 0.02 else f"{share:.0%}"
 
 
 def shares(share: Estimate) -> str:
