@@ -116,26 +116,6 @@ def diagnose(
         notes.append(
             f"Episodes were cut off at step {games.run.steps}. Give Control(max_steps=...) for longer ones."
         )
-    described = {
-        "env": None if env is None else _env_name(env),
-        "planner": in_words(games.run.planner) if games and games.acts else None,
-        "planned_episodes": len(games.played.episodes) if games and games.acts else 0,
-        "uses_value": bool(games and games.arena.uses_value),
-        "max_steps": games and games.run.steps,
-        "truth_planner": in_words(games.matched.planner)
-        if games and games.matched and inquiry.lost_episodes
-        else None,
-        "reference_episodes": len(study.episodes),
-        "training_episodes": None if trained is None else len(trained),
-        "starts": len(inquiry.branches.episode) if inquiry.branches else 0,
-        "horizon": inquiry.branches and inquiry.branches.horizon * steps.skip,
-        "signal": inquiry.one_step.encoder.signal,
-        "context": steps.context,
-        "frame_skip": steps.skip,
-        "discount": options.discount,
-        "seed": options.seed,
-        "seconds": round(time.perf_counter() - started, 1),
-    }
     named = {
         "env": env_id(env),
         "data": os.path.abspath(data) if isinstance(data, str | os.PathLike) else None,
@@ -153,12 +133,36 @@ def diagnose(
             for who, each in (games.returns if games else {}).items()
         },
         notes + inquiry.notes,
-        described,
+        _settings(inquiry) | {"seconds": round(time.perf_counter() - started, 1)},
         {key: value for key, value in named.items() if isinstance(value, str | int | float)},
     )
     if folder:
         diagnosis.save(folder)
     return diagnosis
+
+
+def _settings(inquiry: Inquiry) -> dict[str, Any]:
+    study, games, branches = inquiry.study, inquiry.games, inquiry.branches
+    acting = games if games and games.acts else None
+    truth = games.matched if games and inquiry.lost_episodes else None
+    return {
+        "env": study.world.env and _env_name(study.world.env),
+        "planner": acting and in_words(acting.run.planner),
+        "planned_episodes": len(acting.played.episodes) if acting else 0,
+        "uses_value": bool(games and games.arena.uses_value),
+        "max_steps": games and games.run.steps,
+        "truth_planner": truth and in_words(truth.planner),
+        "truth_steps": truth and truth.steps,
+        "reference_episodes": len(study.episodes),
+        "training_episodes": inquiry.train and len(inquiry.train),
+        "starts": len(branches.episode) if branches else 0,
+        "horizon": branches and branches.horizon * study.frame_skip,
+        "signal": inquiry.one_step.encoder.signal,
+        "context": study.schedule.context,
+        "frame_skip": study.frame_skip,
+        "discount": study.options.discount,
+        "seed": study.options.seed,
+    }
 
 
 def _time_limit(env: Any, steps: ModelSteps) -> int:

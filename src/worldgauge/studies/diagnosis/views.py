@@ -41,7 +41,12 @@ def _losses(diagnosis: "Diagnosis") -> str:
     settings = diagnosis.settings
     other = "" if settings["truth_planner"] == settings["planner"] else ", under a planner that both can run"
     other += " with no value head" if settings["uses_value"] else ""
-    places = {"episode return": f"an episode{other}", "plan return": f"a plan of {settings['horizon']} steps"}
+    whole = (
+        "an episode"
+        if settings["truth_steps"] == settings["max_steps"]
+        else f"an episode's first {settings['truth_steps']} steps"
+    )
+    places = {"episode return": whole + other, "plan return": f"a plan of {settings['horizon']} steps"}
     if gains := [f"{shown(each.won)} in {places[each.unit]}" for each in diagnosis.lost[::-1]]:
         said.append(f"The simulator in its place gains {' and '.join(gains)}.")
     return " ".join(said)
