@@ -1,7 +1,7 @@
 # `make demo` and `make test` each set up all that they need.
 PYTHON ?= python3
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs
 
 demo: .venv-demo/installed
 	.venv-demo/bin/worldgauge demo
@@ -15,6 +15,10 @@ lint: .venv/installed
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
+
+docs: .venv/installed
+	.venv/bin/pip install --quiet --editable '.[docs]'
+	.venv/bin/mkdocs build --strict
 
 # The demo has an environment of its own, with no PyTorch. Compiling every module up front would double the wait.
 .venv-demo/installed: pyproject.toml

@@ -1,0 +1,46 @@
+"""The parts of the docs site that are made from other things, so that they cannot go out of date.
+
+The README is its home page and sets the order of its navigation. The API reference lists the package's exports.
+"""
+
+import inspect
+from pathlib import Path
+
+from mkdocs.structure.files import File
+
+import worldgauge
+
+ROOT = Path(__file__).parents[1]
+
+
+def on_config(config):
+    readme = (ROOT / "README.md").read_text("utf-8")
+    paths = [path.relative_to(ROOT / "docs").as_posix() for path in sorted(ROOT.glob("docs/**/*.md"))]
+    paths.sort(key=lambda path: readme.rfind(f"(docs/{path})") % (len(readme) + 1))  # unnamed ones go last
+    config.nav = [
+        {"Home": "index.md"},
+        {"Manual": [path for path in paths if not path.startswith("checks/")]},
+        {"The checks": [path for path in paths if path.startswith("checks/")]},
+        {"Reference": [{"API": "api.md"}, {"Changelog": "CHANGELOG.md"}]},
+    ]
+
+
+def on_files(files, config):
+    made = {"index.md": "README.md", "CHANGELOG.md": "CHANGELOG.md"}
+    for name, source in made.items():
+        text = (ROOT / source).read_text("utf-8").replace("](docs/", "](")
+        files.append(File.generated(config, name, content=text))
+    files.append(
+        File.generated(config, "api.md", content="\n\n".join(["# API", *_reference(worldgauge, "wg")]))
+    )
+
+
+def _reference(module, prefix):
+    yield f"## {prefix}"
+    exports = {name: getattr(module, name) for name in module.__all__}
+    for export in sorted(exports.values(), key=inspect.isclass):
+        if not inspect.ismodule(export):
+            yield f"::: {export.__module__}.{export.__qualname__}"
+    for name, export in exports.items():
+        if inspect.ismodule(export):
+            yield from _reference(export, f"{prefix}.{name}")
