@@ -34,7 +34,7 @@ def take_cover():
     return dream_temperature.take_cover()
 
 
-TASKS = {"car-racing": (car_racing, 10), "take-cover": (take_cover, 40)}
+TASKS = {"car-racing": (car_racing, 20), "take-cover": (take_cover, 40)}
 """By preset: the environment, and the episodes to play."""
 
 
