@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -164,3 +165,87 @@ def test_a_worker_that_dies_costs_only_its_block(tmp_path):
         wg.evaluate(linear_model(), **SETTINGS)
     )
     assert (tmp_path / "died").exists()
+
+
+def test_a_change_that_shows_in_one_rare_state_is_noticed(tmp_path):
+    rarest = max(episode.obs[:-1].max() for episode in DATA)
+
+    def model(limit, interrupt=False):
+        def step(obs, action):
+            if interrupt and (tmp_path / "unfinished/blocks.npz").exists():
+                raise KeyboardInterrupt
+            return wg.Normal(np.where(obs == limit, 1e3, obs), std=1)
+
+        return wg.from_step(step)
+
+    with pytest.raises(KeyboardInterrupt):
+        wg.evaluate(model(np.inf, interrupt=True), out=tmp_path, **SETTINGS)
+    with pytest.raises(wg.WorldgaugeError, match="the model changed"):
+        wg.evaluate(model(rarest), out=tmp_path, **SETTINGS)
+
+
+def test_a_users_own_folder_named_unfinished_is_not_removed(tmp_path):
+    (tmp_path / "unfinished").mkdir()
+    (tmp_path / "unfinished/notes.txt").touch()
+    with pytest.raises(wg.WorldgaugeError, match="Choose another folder"):
+        wg.evaluate(Interrupted(), out=tmp_path, **SETTINGS)
+    assert os.listdir(tmp_path / "unfinished") == ["notes.txt"]
+
+
+WILD = {
+    "checks": ["prediction", "shift"],
+    "shifts": wg.shifts.policy(lambda obs: np.array([5.0])),
+    "episodes": 6,
+    "horizon": 2,
+}
+
+
+def test_a_simulator_that_raises_costs_one_check_which_the_same_call_tries_again(tmp_path):
+    class Fragile(LinearEnv):
+        mended = False
+
+        def step(self, action):
+            assert self.mended or np.abs(action).max() <= 1, "blew up"
+            return super().step(action)
+
+    with pytest.warns(RuntimeWarning, match="shift check failed.*blew up"):
+        wg.evaluate(linear_model(), Fragile, out=tmp_path, **WILD)
+    assert wg.load_report(tmp_path).measure("obs/mse", 1).n == 6
+    Fragile.mended = True
+    again = wg.evaluate(linear_model(), Fragile, out=tmp_path, **WILD)
+    assert numbers(again) == numbers(wg.evaluate(linear_model(), Fragile, **WILD))
+    assert sorted(os.listdir(tmp_path)) == ["measures.csv", "report.html", "report.json"]
+
+
+def test_a_check_that_kills_its_workers_does_not_lose_the_others():
+    def step(obs, action):
+        return obs if np.abs(action).max() <= 1 else os._exit(1)
+
+    with pytest.warns(RuntimeWarning, match="shift check failed.*died 3 times"):
+        report = wg.evaluate(wg.from_step(step), LinearEnv, workers=2, **WILD)
+    assert report.measure("obs/mse", 1).n == 6
+
+
+GAIN = 0.0
+
+
+def step_with_a_global(obs, action):
+    return obs + GAIN * action
+
+
+def test_a_worker_never_evaluates_another_model(monkeypatch):
+    monkeypatch.setitem(globals(), "GAIN", 0.5)
+    with pytest.raises(wg.ModelError, match="worker's copy of the model predicts something else"):
+        wg.evaluate(wg.from_step(step_with_a_global), workers=2, **SETTINGS)
+
+
+def test_workers_know_the_users_environments_and_keep_off_standard_output(monkeypatch, capfd):
+    def step(obs, action):
+        os.write(1, b"worker" if os.getpid() != parent else b"")
+        return obs
+
+    parent, spec = os.getpid(), gymnasium.envs.registration.EnvSpec("Mine-v0", LinearEnv)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    assert not wg.evaluate(wg.from_step(step), spec.id, workers=2, **WILD).skipped
+    printed = capfd.readouterr()
+    assert ("worker" in printed.out, "worker" in printed.err) == (False, True)

@@ -101,6 +101,47 @@ def test_another_model_or_setting_is_never_mixed_in(tmp_path):
     assert not wg.load_sweep(tmp_path).failed
 
 
+def test_a_refused_call_drops_no_finished_row(tmp_path):
+    wg.sweep(models(), Counted, out=tmp_path, **QUICK)
+    with pytest.raises(wg.WorldgaugeError, match="another model"):
+        wg.sweep(models() | {"good": off(0.1)}, Counted, out=tmp_path, **QUICK)
+    assert list(wg.load_sweep(tmp_path).reports()) == ["bad", "good"]
+
+
+def test_a_policy_that_changed_inside_is_noticed(tmp_path):
+    class Policy:
+        def __init__(self, gain):
+            self.gain = gain
+
+        def __call__(self, obs):
+            return self.gain * obs[:1]
+
+    for _ in range(2):
+        wg.sweep(models(), Counted, policy=Policy(0.1), out=tmp_path, **QUICK)
+    with pytest.raises(wg.WorldgaugeError, match="environment or the policy changed"):
+        wg.sweep(models(), Counted, policy=Policy(0.2), out=tmp_path, **QUICK)
+
+
+def test_it_carries_on_with_a_model_and_a_policy_that_ignore_the_seed(tmp_path):
+    model = wg.from_step(lambda obs, action: np.random.normal(obs))  # noqa: NPY002
+    settings = QUICK | {"policy": lambda obs: np.random.default_rng().uniform(-1, 1, 1)}
+    first, second = (wg.sweep([model], Counted, out=tmp_path, **settings) for _ in range(2))
+    assert first.to_json() == second.to_json()
+
+
+def test_a_check_that_failed_is_tried_again(tmp_path):
+    def model(limit):
+        return wg.from_step(lambda obs, action: obs if np.abs(action).max() <= limit else 1 / 0)
+
+    settings = QUICK | {
+        "checks": ["prediction", "shift"],
+        "shifts": wg.shifts.policy(lambda obs: np.array([5.0])),
+    }
+    with pytest.warns(RuntimeWarning, match="shift check failed"):
+        assert wg.sweep([model(1)], Counted, out=tmp_path, **settings).rows[0].failed_checks == ["shift"]
+    assert not wg.sweep([model(9)], Counted, out=tmp_path, **settings).rows[0].failed_checks
+
+
 def test_a_model_that_fails_costs_only_its_row_and_is_tried_again(tmp_path):
     broken = {"raises": wg.from_step(lambda obs, action: 1 / 0), "missing": lambda: open(tmp_path / "no")}  # noqa: SIM115
     result = wg.sweep(broken | models(), data=linear_episodes(0, 8), out=tmp_path, **QUICK)

@@ -104,7 +104,7 @@ def evaluate(
     env_name = None if env is None else _env_name(env)
 
     with ExitStack() as stack:
-        journal = None if out is None else stack.enter_context(open_journal(Path(out)))
+        journal = None if out is None else stack.enter_context(open_journal(Path(out).expanduser()))
         hired = stack.enter_context(_hire(workers))
         advance = stack.enter_context(progress_bars(progress))
         stack.enter_context(runner.running())

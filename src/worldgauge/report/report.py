@@ -107,7 +107,7 @@ class Report:
         """Write report.json, report.html and measures.csv into a folder that holds no other run."""
         from worldgauge.report.storage import save_report
 
-        return save_report(self, Path(folder))
+        return save_report(self, Path(folder).expanduser())
 
     def to_json(self) -> str:
         from worldgauge.report.storage import to_json

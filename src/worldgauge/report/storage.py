@@ -78,7 +78,8 @@ def write_report(report: Report, folder: Path, overwrite: bool = True) -> None:
 
 def load_report(path: str | os.PathLike[str]) -> Report:
     """Open a saved report, given its folder or its report.json."""
-    file = Path(path) / JSON if Path(path).is_dir() else Path(path)
+    path = Path(path).expanduser()
+    file = path / JSON if path.is_dir() else path
     try:
         stored = json.loads(file.read_bytes())
     except OSError as error:

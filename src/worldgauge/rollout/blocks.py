@@ -1,5 +1,6 @@
 """A block of episodes laid end to end, so that any batch of steps is one gather."""
 
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -40,6 +41,12 @@ class Block:
             for key, part in self._obs.items()
         }
         return parts.get("", parts)
+
+    def tails(self, episodes: np.ndarray, times: np.ndarray) -> "Block":
+        """The same rows, seen as one episode for the rest of each of `episodes` from its time on."""
+        view = copy.copy(self)
+        view.first, view.lengths = self.first[episodes] + times, self.lengths[episodes] - times
+        return view
 
     def _per_transition(self, name: str) -> np.ndarray | None:
         arrays = [getattr(episode, name) for episode in self.episodes]

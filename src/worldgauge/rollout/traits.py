@@ -65,6 +65,9 @@ def arrays_of(prediction: Prediction) -> dict[str, np.ndarray]:
 
 def first_difference(a: dict[str, np.ndarray], b: dict[str, np.ndarray]) -> str | None:
     """Where two runs part ways by more than rounding."""
+    for place in a | b:
+        if place not in a or place not in b or a[place].shape != b[place].shape:
+            return place
     for place, array in a.items():
         values = array.astype(np.float64)
         scale = np.abs(values[np.isfinite(values)]).max(initial=0)

@@ -9,7 +9,8 @@ from typing import Any
 
 import worldgauge
 from worldgauge.errors import WorldgaugeError
-from worldgauge.running.workers import THREAD_VARIABLES, Worker, WorkerDied, run_packed
+from worldgauge.running.shipping import run_packed
+from worldgauge.running.workers import THREAD_VARIABLES, Worker, WorkerDied
 
 PATIENCE = 0.5
 """Seconds to wait for a worker's answer before looking whether the run has ended."""
@@ -87,6 +88,8 @@ class _Host:
 
 class _Actor:
     """An actor and not a task, so that the model is sent once and stays on one GPU."""
+
+    rounding = 2e-2  # a node may have other hardware
 
     def __init__(self, ray: Any, host: Any, threads: int) -> None:
         self._ray, self._host, self._threads = ray, host, threads

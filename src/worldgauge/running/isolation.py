@@ -22,13 +22,21 @@ def isolated(owner: Any, seed: int) -> Iterator[None]:
     with ExitStack() as undo:
         undo.enter_context(torch_support.borrowed(owner))
         torch_support.seed(seed)
-        for number, generator in enumerate([random, np.random, *_held(owner)]):
-            if restore := _seed(generator, np.random.SeedSequence([seed, number])):
-                undo.callback(restore)
+        undo.enter_context(seeded_generators(owner, seed))
         if torch := sys.modules.get("torch"):
             undo.enter_context(_eval_when_called(torch, known=set(_submodules(owner))))
             # Under autocast, weights that were cast without gradients would be used again by the next training step.
             undo.callback(torch.clear_autocast_cache)
+        yield
+
+
+@contextmanager
+def seeded_generators(owner: Any, seed: int) -> Iterator[None]:
+    """Seed Python's and NumPy's global generators and those that `owner` holds, and put them back at the end."""
+    with ExitStack() as undo:
+        for number, generator in enumerate([random, np.random, *_held(owner)]):
+            if restore := _seed(generator, np.random.SeedSequence([seed, number])):
+                undo.callback(restore)
         yield
 
 

@@ -43,8 +43,9 @@ def run_checks(
     done = {check.name: journal.recall(check.name) for check in runnable}
     left = [check for check in runnable if done[check.name] is None]
     # Where there is nothing else to save, the error itself says more than an empty report.
-    jobs = (partial(_conclude, check, gathered, len(runnable) > 1) for check in left)
-    for check, outcome in zip(left, pool.results(jobs), strict=True):
+    spare_others = len(runnable) > 1
+    jobs = (partial(_conclude, check, gathered, spare_others) for check in left)
+    for check, outcome in zip(left, pool.results(jobs, spare_others), strict=True):
         done[check.name] = outcome
         if isinstance(outcome, Outcome):
             journal.note(check.name, outcome)
@@ -55,7 +56,7 @@ def run_checks(
             results.skipped[name] = f"It failed. {outcome}"
             results.failed.append(name)
             warnings.warn(
-                f"The {name} check failed, and the report is without it. {outcome}", RuntimeWarning, 3
+                f"The {name} check failed, and the report is without it. {outcome}", RuntimeWarning, 4
             )
 
     # A model that returns NaN must never pass for one with no findings, whichever checks were chosen.
@@ -80,9 +81,8 @@ def _shared_pass(study: Study, talliers: list[type[Tallier]], pool: Pool, journa
     study.progress(ROLLING, study.rollouts_before(finished), study.rollout_count)
     parts, stored = pool.results(jobs), time.perf_counter()
     for number in range(finished, len(study.blocks)):
-        whole.absorb(
-            study, number, next(parts), talliers
-        )  # with no name, so that it is freed before the next
+        # The part gets no name, so that it is freed before the next.
+        whole.absorb(study, number, next(parts), talliers)
         size = sum(tally.total.nbytes for tally in whole.sums.tallies.values())
         if number + 1 == len(study.blocks) or size <= (time.perf_counter() - stored) * STORED_BYTES_A_SECOND:
             journal.note("blocks", (number + 1, whole.sums.tallies, whole.kept))
@@ -96,9 +96,11 @@ def _conclude(check: Check, gathered: Gathered, spare_others: bool, study: Study
     try:
         return _within_memory(check, gathered, study)
     except Exception as error:
-        if not spare_others or (isinstance(error, WorldgaugeError) and not isinstance(error, ModelError)):
+        ours = isinstance(error, WorldgaugeError)
+        # One of ours with a cause stands for an error of the user's simulator or policy.
+        if not spare_others or (ours and not isinstance(error, ModelError) and error.__cause__ is None):
             raise
-        return str(error) if isinstance(error, ModelError) else f"{type(error).__name__}: {error}"
+        return str(error) if ours else f"{type(error).__name__}: {error}"
 
 
 def _within_memory(check: Check, gathered: Gathered, study: Study) -> Outcome:

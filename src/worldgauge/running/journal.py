@@ -70,7 +70,7 @@ class FolderJournal(Journal):
     def finish(self, report: Report) -> None:
         with self._writing():
             write_report(report, self.folder)
-        self.finished = True
+        self.finished = not report.run["failed"]  # the same call then tries only the failed checks again
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -84,11 +84,17 @@ class FolderJournal(Journal):
             ) from error
 
 
+def _is_ours(file: Path) -> bool:
+    return (
+        file.name == "lock" or file.suffix in (".npz", ".tmp") or file.name.startswith((".nfs", ".DS_Store"))
+    )
+
+
 @contextmanager
 def open_journal(folder: Path) -> Iterator[FolderJournal]:
     """Hold the folder against other runs. The operating system lets go of it if this process dies."""
     work = folder / UNFINISHED
-    if not work.is_dir():
+    if not work.is_dir() or not all(map(_is_ours, work.iterdir())):  # it is removed at the end
         require_free(folder)
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     work.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,8 @@ import threading
 import time
 from typing import Any
 
-from worldgauge.running.workers import THREAD_VARIABLES, Worker, WorkerDied, run_packed
+from worldgauge.running.shipping import run_packed
+from worldgauge.running.workers import THREAD_VARIABLES, Worker, WorkerDied
 
 
 def local_workers(count: int) -> list[Worker]:
@@ -21,6 +22,8 @@ def local_workers(count: int) -> list[Worker]:
 
 class ProcessWorker:
     """A process with a pool of its own, since one death breaks a whole pool."""
+
+    rounding = 1e-4
 
     def __init__(self, threads: int) -> None:
         self._limits = dict.fromkeys(THREAD_VARIABLES, str(threads))
@@ -59,6 +62,8 @@ def _follow(parent: int) -> None:
     from loky import process_executor
 
     process_executor._USE_PSUTIL = False
+
+    os.dup2(2, 1)  # what a model prints must not end up in the parent's JSON
 
     def watch() -> None:
         while os.getppid() == parent:

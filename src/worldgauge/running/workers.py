@@ -7,11 +7,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from worldgauge.checks.study import Study, no_progress
+from worldgauge.checks.study import Study
 from worldgauge.errors import ModelError
+from worldgauge.running.shipping import packed, packed_study
 
 Job = Callable[[Study], Any]
 """Its result depends on the study alone, and not on where or when it runs."""
@@ -26,8 +27,8 @@ class Pool:
     def __init__(self, study: Study) -> None:
         self.study = study
 
-    def results(self, jobs: Iterable[Job]) -> Iterator[Any]:
-        """In the order of the jobs."""
+    def results(self, jobs: Iterable[Job], spare_others: bool = False) -> Iterator[Any]:
+        """In the order of the jobs. With `spare_others`, one that kills its workers gives the message instead."""
         return (job(self.study) for job in jobs)
 
 
@@ -36,6 +37,9 @@ class WorkerDied(Exception):
 
 
 class Worker(Protocol):
+    rounding: float
+    """How far its arithmetic may be from this process's, as a share of the largest number."""
+
     def is_ready(self) -> bool:
         """Whether it can take a job now. It waits a moment before it says no."""
         ...
@@ -60,7 +64,7 @@ class WorkerPool(Pool):
 
     def __init__(self, study: Study, workers: Sequence[Worker]) -> None:
         super().__init__(study)
-        self._packed = _packed(replace(study, progress=no_progress))
+        self._packed = packed_study(study, max(each.rounding for each in workers))
         self._waiting: queue.PriorityQueue[_Task] = queue.PriorityQueue()
         self._numbers, self._stopping = itertools.count(), False
         self._serving = [
@@ -69,15 +73,15 @@ class WorkerPool(Pool):
         for _, thread in self._serving:
             thread.start()
 
-    def results(self, jobs: Iterable[Job]) -> Iterator[Any]:
+    def results(self, jobs: Iterable[Job], spare_others: bool = False) -> Iterator[Any]:
         pending: deque[_Task] = deque()
         for job in jobs:
-            pending.append(_Task(next(self._numbers), _packed(job)))
+            pending.append(_Task(next(self._numbers), packed(job)))
             self._waiting.put(pending[-1])
             if len(pending) >= 4 * len(self._serving):  # results wait in memory for their turn
-                yield self._taken(pending.popleft())
+                yield self._taken(pending.popleft(), spare_others)
         while pending:
-            yield self._taken(pending.popleft())
+            yield self._taken(pending.popleft(), spare_others)
 
     def close(self) -> None:
         self._stopping = True
@@ -89,7 +93,9 @@ class WorkerPool(Pool):
                 thread.join(0.1)
             worker.stop()
 
-    def _taken(self, task: _Task) -> Any:
+    def _taken(self, task: _Task, spare_others: bool) -> Any:
+        if spare_others and (error := task.result.exception()) and task.deaths == TRIES:
+            return str(error)
         result, model_seconds = task.result.result()
         if self.study.runner:
             self.study.runner.seconds += model_seconds
@@ -125,39 +131,6 @@ class WorkerPool(Pool):
             )
         except BaseException as error:  # a model may also call exit()
             task.result.set_exception(error)
-
-
-def _packed(value: Any) -> bytes:
-    import cloudpickle
-
-    try:
-        return cloudpickle.dumps(value)
-    except Exception as error:
-        raise ModelError(
-            f"The model, the environment or a policy cannot be sent to a worker: {error}. Open files, locks and "
-            "connections on first use instead of holding them, or run with workers=1."
-        ) from None
-
-
-_study: Study | None = None
-
-
-def run_packed(study: bytes | None, job: bytes) -> tuple[Any, float]:
-    """On a worker: the job's result and the seconds inside the model. The study is sent with the first job only."""
-    import pickle  # of what our own parent process has just sent, never of a file
-
-    global _study
-    try:
-        _study = pickle.loads(study) if study else _study
-    except Exception as error:
-        raise ModelError(
-            f"A worker cannot rebuild the model, the environment or a policy: {type(error).__name__}: {error}. It "
-            "needs the same packages, files and devices as this process."
-        ) from None
-    assert _study is not None and _study.runner is not None  # noqa: PT018
-    _study.runner.seconds = 0
-    with _study.runner.running():
-        return pickle.loads(job)(_study), _study.runner.seconds
 
 
 @contextmanager

@@ -8,23 +8,27 @@ import numpy as np
 
 import worldgauge
 from worldgauge.checks.study import Options
-from worldgauge.data.episodes import Episodes
+from worldgauge.data.episodes import Episodes, fields_of
 from worldgauge.data.loading import load_episodes
+from worldgauge.envs.collecting import collect
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.evaluation.arguments import as_episodes
-from worldgauge.evaluation.inputs import ModelSteps, Selection, select_episodes
+from worldgauge.evaluation.inputs import ModelSteps, select_episodes
 from worldgauge.evaluation.schedule import live_study
 from worldgauge.report import storage
 from worldgauge.report.progress import Progress
 from worldgauge.rollout.runner import Runner
+from worldgauge.rollout.traits import first_difference
 from worldgauge.running import packing
-from worldgauge.running.identity import Identity, _digest, identify
+from worldgauge.running.identity import Identity, _digest, identify, row_sketch
+from worldgauge.running.isolation import isolated
+from worldgauge.running.journal import FolderJournal
 from worldgauge.studies.showing import as_json, stored_json, write
 from worldgauge.studies.sweeping.tasks import Task
 
 SETTINGS, EPISODES, IDENTITY = "settings.json", "episodes.npz", "identity.npz"
 FORMAT = 1
-TRIED_EPISODES = 8
+TRIED_STEPS = 20
 
 
 def shared_episodes(task: Task, settings: Mapping[str, Any], folder: Path, progress: Progress) -> Episodes:
@@ -42,7 +46,9 @@ def shared_episodes(task: Task, settings: Mapping[str, Any], folder: Path, progr
             changed = [
                 name for name in facts | stored["facts"] if facts.get(name) != stored["facts"].get(name)
             ]
-            source = stored["source"]
+            source, said = stored["source"], stored["opening"]
+        if not changed and _opens_otherwise(task, settings, said):
+            changed = ["the behaviour of the environment or the policy"]
         if changed:
             raise WorldgaugeError(
                 f"{folder} holds a sweep with other settings: {', '.join(changed)} changed. Call it as before to "
@@ -59,18 +65,44 @@ def shared_episodes(task: Task, settings: Mapping[str, Any], folder: Path, progr
         }
         data = select_episodes(task.env, None, **played, progress=progress).episodes
         data.save(folder / EPISODES)
-    write(folder / SETTINGS, as_json(FORMAT, {"facts": facts, "source": data.source}))
+    if not begun:
+        record = {"facts": facts, "source": data.source, "opening": _opening(task, settings)}
+        write(folder / SETTINGS, as_json(FORMAT, record))
     return data
 
 
+def _opening(task: Task, settings: Mapping[str, Any]) -> dict[str, list[float]]:
+    """The start of an episode, as a sum for each step. It shows changes that the code of a function does not."""
+    if task.env is None:
+        return {}
+    policy = settings.get("policy")
+    with isolated(policy, 0):
+        (episode,) = collect(task.env, 1, policy=policy, max_steps=TRIED_STEPS)
+    parts = {f"obs {key}": part for key, part in fields_of(episode.obs).items()}
+    parts |= {"action": episode.action, "reward": episode.reward}
+    return {name: row_sketch(part).astype(float).tolist() for name, part in parts.items()}
+
+
+def _opens_otherwise(task: Task, settings: Mapping[str, Any], said: dict[str, list[float]]) -> bool:
+    """A world or a policy that ignores the seed differs from itself too, and is not held to it."""
+
+    def differ(*openings: dict[str, list[float]]) -> bool:
+        a, b = ({name: np.array(sums, np.float32) for name, sums in each.items()} for each in openings)
+        return first_difference(a, b) is not None
+
+    now = _opening(task, settings)
+    return differ(now, said) and not differ(now, _opening(task, settings))
+
+
 def is_done(model: Any, episodes: Episodes, settings: Mapping[str, Any], folder: Path) -> bool:
-    """Whether this very model has its report in the folder. Another model's is refused."""
-    runner, steps = Runner(model), ModelSteps.of(model, settings.get("horizon"), settings.get("context"))
-    longest = np.argsort(-episodes.lengths, kind="stable")[:TRIED_EPISODES]
+    """Whether this very model has its report in the folder, with no check left to try again. Another's is refused."""
+    runner = Runner(model)
+    steps = ModelSteps.of(model, *map(settings.get, ("horizon", "context", "stride")))
+    chosen = select_episodes(
+        None, episodes, count=settings.get("episodes"), seed=settings["seed"], shortest=steps.skip
+    )
     with runner.running():
-        study = live_study(
-            runner, Selection(episodes[longest], longest, []), steps, Options(), batch=settings.get("batch")
-        )
+        study = live_study(runner, chosen, steps, Options(), batch=settings.get("batch"))
         identity = identify(study, {}, "")
     if not (folder / storage.JSON).exists():
         folder.mkdir(parents=True, exist_ok=True)
@@ -86,4 +118,4 @@ def is_done(model: Any, episodes: Episodes, settings: Mapping[str, Any], folder:
         raise WorldgaugeError(
             f"{folder} holds the report of another model: {difference}. Give this one another name, or remove that folder."
         )
-    return True
+    return not FolderJournal(folder).holds_work()

@@ -15,7 +15,7 @@ from worldgauge.report.progress import progress_bars
 from worldgauge.studies.experiments.plan import SETTINGS
 from worldgauge.studies.roster import Load
 from worldgauge.studies.showing import holding, require_new, write
-from worldgauge.studies.sweeping.result import JSON, PAGE, Row, Sweep
+from worldgauge.studies.sweeping.result import JSON, PAGE, Row, Sweep, load_sweep
 from worldgauge.studies.sweeping.resuming import is_done, shared_episodes
 from worldgauge.studies.sweeping.tasks import Task, folder_name, tasks_of
 
@@ -53,7 +53,9 @@ def sweep(
         require_new(folder, [PAGE, storage.JSON, *(folder_name(task.name) for task in tasks)])
     rows = {(task.name, name): Row.waiting(task.name, name) for task in tasks for name in task.roster}
     with holding(folder), progress_bars(progress) as advance:
-        if not (folder / JSON).exists():
+        if (folder / JSON).exists():  # so that a call that stops early drops no finished row
+            rows |= {key: row for row in load_sweep(folder).rows if (key := (row.task, row.name)) in rows}
+        else:
             write(folder / JSON, Sweep(folder, list(rows.values())).to_json())
         shared = [shared_episodes(task, settings, folder / folder_name(task.name), advance) for task in tasks]
         done = 0
@@ -61,9 +63,8 @@ def sweep(
             with remembering(task.env):
                 for name in task.roster:
                     advance("Checkpoints", done, len(rows))
-                    rows[task.name, name] = _evaluated(
-                        task, rows[task.name, name], episodes, settings, folder
-                    )
+                    row = Row.waiting(task.name, name)
+                    rows[task.name, name] = _evaluated(task, row, episodes, settings, folder)
                     write(folder / JSON, Sweep(folder, list(rows.values())).to_json())
                     done += 1
         result = Sweep(folder, list(rows.values()))
