@@ -36,7 +36,7 @@ def load_object(target: str) -> Any:
     place, _, name = target.rpartition(":")
     if not place or not all(part.isidentifier() for part in name.split(".")):
         raise WorldgaugeError(f"{target!r} names no object. Write it as file.py:name or package.module:name.")
-    module = _module(place)
+    module = _module(place, Path.cwd())
     try:
         return reduce(getattr, name.split("."), module)
     except AttributeError:
@@ -108,13 +108,14 @@ def load_env(target: str | None) -> Any:
 
 
 @cache
-def _module(place: str) -> ModuleType:
+def _module(place: str, folder: Path) -> ModuleType:
+    """A file runs once, however many options name it. The same name is another file in another `folder`."""
     path = Path(place)
     is_file = path.suffix == ".py"
     if is_file and not path.is_file():
-        raise WorldgaugeError(f"There is no file {place}. Check the path, which starts from {Path.cwd()}.")
+        raise WorldgaugeError(f"There is no file {place}. Check the path, which starts from {folder}.")
     # As with `python file.py`, it can import what lies beside it.
-    sys.path[:0] = [str(path.parent.resolve())] * is_file + [str(Path.cwd())]
+    sys.path[:0] = [str(path.parent.resolve())] * is_file + [str(folder)]
     try:
         if not is_file:
             return importlib.import_module(place)
