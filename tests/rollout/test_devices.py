@@ -5,6 +5,7 @@ import pytest
 
 import worldgauge as wg
 from tests.simulators import LinearEnv
+from tests.worlds import linear_episodes
 from worldgauge.planning import ActionSpace, Objective, Position, Problem
 from worldgauge.rollout.runner import Runner
 
@@ -53,3 +54,17 @@ def test_what_eval_mode_did_to_a_module_is_undone():
     with Runner(model := Merging()).running():
         assert model.merged
     assert not model.merged
+
+
+def test_a_module_that_is_reached_through_a_closure_runs_in_eval_mode_and_keeps_its_statistics():
+    nets = {"dynamics": torch.nn.Sequential(torch.nn.BatchNorm1d(2), torch.nn.Dropout())}
+
+    def predict(obs):
+        return nets["dynamics"](torch.tensor(obs).float())
+
+    model = wg.from_step(lambda obs, action: predict(obs))
+    report = wg.evaluate(model, data=linear_episodes(0, 5), horizon=1, checks="prediction")
+    assert report.measure("obs/mse", 1).value == pytest.approx(
+        report.measure("obs/mse", 1, "persistence").value, rel=1e-3
+    )
+    assert (nets["dynamics"][0].num_batches_tracked, nets["dynamics"].training) == (0, True)

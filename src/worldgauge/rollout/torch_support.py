@@ -1,12 +1,18 @@
 """What a PyTorch model needs around its calls. Nothing here imports PyTorch unless the user already has."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
+
+DEEPEST = 4
+MOST_ITEMS = 100
+"""A longer list is data, and no ensemble."""
 
 
 def _layers(model: Any) -> Iterator[Any]:
@@ -40,6 +46,35 @@ def modules(model: Any) -> list[Any]:
     return [part for part in held if torch and isinstance(part, torch.nn.Module)]
 
 
+def _reached(model: Any, module_type: type) -> list[Any]:
+    """The modules that a model may call: also through a closure, a global, a list or another object."""
+    level, seen = list(_layers(model)), {}
+    for _ in range(DEEPEST):
+        fresh = {id(part): part for part in level if id(part) not in seen}
+        seen |= fresh
+        level = [
+            part for each in fresh.values() if not isinstance(each, module_type) for part in _parts(each)
+        ]
+    seen |= {id(part): part for part in level}
+    return [part for part in seen.values() if isinstance(part, module_type)]
+
+
+def _parts(value: Any) -> list[Any]:
+    if inspect.isfunction(value):
+        with suppress(ValueError):  # a variable that is not set yet
+            used = inspect.getclosurevars(value)
+            return [*used.nonlocals.values(), *used.globals.values(), *(value.__defaults__ or ())]
+    if inspect.ismethod(value):
+        return [value.__self__, value.__func__]
+    if isinstance(value, partial):
+        return [value.func, *value.args, *value.keywords.values()]
+    if isinstance(value, dict | list | tuple):
+        return [] if len(value) > MOST_ITEMS else list(value.values() if isinstance(value, dict) else value)
+    if inspect.ismodule(value) or isinstance(value, type):
+        return []
+    return list(getattr(value, "__dict__", {}).values())
+
+
 @contextmanager
 def borrowed(model: Any) -> Iterator[None]:
     """Run in eval mode without gradients, then leave the modules and the generators as they were found."""
@@ -47,7 +82,7 @@ def borrowed(model: Any) -> Iterator[None]:
     if torch is None:
         yield
         return
-    roots = modules(model)
+    roots = _reached(model, torch.nn.Module)
     modes = [(module, module.training) for root in roots for module in root.modules()]
     root_modes = [(root, root.training) for root in roots]
     distribution = torch.distributions.Distribution
@@ -62,10 +97,8 @@ def borrowed(model: Any) -> Iterator[None]:
             yield
     finally:
         distribution.set_default_validate_args(validated)
-        for (
-            root,
-            training,
-        ) in root_modes:  # an override of `train` may do more than set the flag, as LoRA's does
+        # An override of `train` may do more than set the flag, as LoRA's does.
+        for root, training in root_modes:
             root.train(training)
         for module, training in modes:
             module.training = training

@@ -1,6 +1,7 @@
 """Workers on this machine."""
 
 import os
+import signal
 import threading
 import time
 from typing import Any
@@ -63,6 +64,7 @@ def _follow(parent: int) -> None:
 
     process_executor._USE_PSUTIL = False
 
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # on Ctrl-C the parent stops it, with no traceback
     os.dup2(2, 1)  # what a model prints must not end up in the parent's JSON
 
     def watch() -> None:
