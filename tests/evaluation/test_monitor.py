@@ -46,6 +46,7 @@ def test_episodes_are_played_once():
         ({"horizont": 3}, "Did you mean 'horizon'"),
         ({"out": "a"}, "takes no out="),
         ({"checks": "x"}, "no check"),
+        ({"horizon": 0}, "horizon is 0"),
     ],
 )
 def test_a_mistake_shows_before_training_starts(settings, message):

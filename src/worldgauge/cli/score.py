@@ -7,7 +7,7 @@ import typer
 
 import worldgauge
 from worldgauge.cli import data_options as reading
-from worldgauge.cli import output, targets
+from worldgauge.cli import output, settings, targets
 from worldgauge.cli.tuning import tuned_process
 from worldgauge.errors import WorldgaugeError
 
@@ -53,18 +53,12 @@ def score(
     out: output.Out = None,
     as_json: output.Json = False,
     fail_on: output.FailOn = None,
-    checks: Annotated[
-        list[str] | None, _option("Which to run, such as prediction,horizon. [default: all]", "NAMES")
-    ] = None,
-    tolerance: Annotated[
-        float, typer.Option(help="The normalised RMSE that ends the trusted horizon.")
-    ] = 0.5,
+    checks: settings.Checks = None,
+    tolerance: settings.Tolerance = 0.5,
     discount: Annotated[float | None, _option("For returns and values.", "X")] = None,
-    beta: Annotated[float, typer.Option(help="The KL's weight in the reported objectives.")] = 1.0,
-    free_bits: Annotated[
-        float, typer.Option(help="The KL's floor in the reported objective, in nats.")
-    ] = 1.0,
-    name: Annotated[str | None, _option("What the report calls the model.", "TEXT")] = None,
+    beta: settings.Beta = 1.0,
+    free_bits: settings.FreeBits = 1.0,
+    name: settings.Name = None,
     seed: targets.Seed = 0,
 ) -> None:
     """Put saved rollouts through the checks and write a report."""

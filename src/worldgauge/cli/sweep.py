@@ -8,7 +8,7 @@ import typer
 import worldgauge
 from worldgauge.cli import checkpoints as finding
 from worldgauge.cli import data_options as reading
-from worldgauge.cli import output, studying, targets
+from worldgauge.cli import output, settings, studying, targets
 from worldgauge.cli.studying import option
 
 
@@ -22,27 +22,19 @@ def sweep(
     data: targets.Data = None,
     load: finding.Load = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print sweep.json instead.")] = False,
-    checks: Annotated[
-        list[str] | None, option("NAMES", "Which to run, such as prediction,horizon. [default: all]")
-    ] = None,
-    episodes: Annotated[
-        int | None, option("N", "How many to play, or to use of the data. [default: 30, or all]")
-    ] = None,
+    checks: settings.Checks = None,
+    episodes: settings.Episodes = None,
     policy: studying.Policy = None,
-    shifts: Annotated[
-        str | None, option("FILE:NAME", "A list of wg.shifts. [default: a few sound ones]")
-    ] = None,
+    shifts: settings.Shifts = None,
     control: finding.Control = None,
-    train: Annotated[Path | None, option("PATH", "The training episodes, which are left out.")] = None,
-    horizon: Annotated[int | None, option("N", "The steps in a rollout. [default: 25]")] = None,
+    train: settings.Train = None,
+    horizon: settings.Horizon = None,
     context: studying.Context = None,
-    stride: Annotated[
-        int | None, option("N", "The steps between starts. [default: 1, more on large data]")
-    ] = None,
+    stride: settings.Stride = None,
     particles: studying.Particles = None,
     batch: studying.Batch = None,
-    discount: Annotated[float | None, option("X", "For returns and values. [default: the model's]")] = None,
-    data_range: Annotated[float | None, option("X", "The span of float frames, for PSNR and SSIM.")] = None,
+    discount: settings.Discount = None,
+    data_range: settings.DataRange = None,
     workers: Annotated[int, typer.Option(help="The processes that share each checkpoint's work.")] = 1,
     seed: targets.Seed = 0,
     format: reading.Format = None,

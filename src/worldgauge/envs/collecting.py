@@ -1,12 +1,12 @@
 """Playing episodes in an environment."""
 
 from collections.abc import Callable
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from worldgauge.data.episodes import Episode, Episodes, fields_of
+from worldgauge.data.numbers import whole_number
 from worldgauge.envs.making import EnvLike, env_factory, is_instance
 from worldgauge.envs.policies import Actor, actor_factory
 from worldgauge.envs.simulator import Simulator
@@ -42,10 +42,10 @@ def collect(
         state: `state(env)` gives the true state to record beside each observation.
         progress: called with no arguments after each episode.
     """
-    require_integer("episodes", episodes, least=1)
-    require_integer("seed", seed, least=0)
+    whole_number("episodes", episodes)
+    whole_number("seed", seed, least=0)
     if max_steps is not None:
-        require_integer("max_steps", max_steps, least=1)
+        whole_number("max_steps", max_steps)
     borrowed = is_instance(env)
     simulator = Simulator(env if borrowed else env_factory(env)())
     try:
@@ -75,11 +75,6 @@ def reset_seeds(seed: int, episodes: int) -> range:
     """
     first = int(np.random.SeedSequence(seed, spawn_key=(0,)).generate_state(1)[0]) % (2**31 - 2**24)
     return range(first, first + episodes)
-
-
-def require_integer(name: str, value: Any, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise WorldgaugeError(f"{name} is {value!r}. Give a whole number, {least} or more.")
 
 
 def _play(

@@ -1,34 +1,14 @@
 """Checking what the user asked for, before any work is done."""
 
-import math
 import os
-from numbers import Real
 from typing import Any
-
-import numpy as np
 
 from worldgauge.checks.study import Options
 from worldgauge.data.episodes import Episode, Episodes
-from worldgauge.errors import DataError, WorldgaugeError
+from worldgauge.data.numbers import number, whole_number
+from worldgauge.errors import DataError
 
 MOST_PARTICLES = 100_000
-
-
-def whole_number(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
-        span = f"{least} or more" if most == math.inf else f"from {least} to {most:,}"
-        raise WorldgaugeError(f"{name} is {value!r}. Give a whole number, {span}.")
-    return int(value)
-
-
-def number(name: str, value: Any, *, zero: bool = False, most: float = math.inf) -> float:
-    """A finite number above zero, or also zero."""
-    if not isinstance(value, Real) or not (
-        math.isfinite(value) and 0 <= float(value) <= most and (value or zero)
-    ):
-        span = ("0 or more" if zero else "above 0") + ("" if most == math.inf else f" and at most {most:g}")
-        raise WorldgaugeError(f"{name} is {value!r}. Give a number that is {span}.")
-    return float(value)
 
 
 def checked_options(

@@ -86,6 +86,9 @@ class Monitor:
         suite.require_known("setting", list(settings), known)
         self._settings = {"checks": CHECKS, "progress": False, "seed": 0, **settings, "env": env}
         suite.choose(self._settings["checks"])
+        for name in ("horizon", "context", "stride", "particles", "batch"):
+            if settings.get(name) is not None:
+                whole_number(name, settings[name])
         self._seed = whole_number("seed", self._settings["seed"], least=0)
         policy, train = settings.get("policy"), self._settings.pop("train", None)
         seen = [] if train is None else [as_episodes("train", train)]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from worldgauge.data.episodes import Episode, Episodes
-from worldgauge.envs.collecting import require_integer
+from worldgauge.data.numbers import whole_number
 from worldgauge.envs.making import EnvLike, env_factory
 from worldgauge.envs.simulator import Simulator
 from worldgauge.envs.spaces import map_obs, stack
@@ -60,8 +60,8 @@ def play(
         particles: the draws that each plan's score is a mean of, for a stochastic model.
         seed: decides the planner's and the model's draws.
     """
-    require_integer("particles", particles, least=1)
-    require_integer("seed", seed, least=0)
+    whole_number("particles", particles)
+    whole_number("seed", seed, least=0)
     runner = Runner(model)
     with closing(Simulator(env_factory(env)())) as simulator:
         space = ActionSpace(simulator.actions.space, getattr(model, "frame_skip", 1))
@@ -97,7 +97,7 @@ def play_out(
     if not seeds:
         raise WorldgaugeError("seeds is empty. Give one reset seed for each episode, such as range(10).")
     if max_steps is not None:
-        require_integer("max_steps", max_steps, least=1)
+        whole_number("max_steps", max_steps)
     dynamics, space, make = problem.dynamics, problem.space, env_factory(env)
     with ExitStack() as opened:
         games = [_Game(opened.enter_context(closing(Simulator(make()))), seed, max_steps) for seed in seeds]

@@ -1,0 +1,26 @@
+"""Checking the numbers that a user gives as settings."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from worldgauge.errors import WorldgaugeError
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
+        span = f"{least} or more" if most == math.inf else f"from {least} to {most:,}"
+        raise WorldgaugeError(f"{name} is {value!r}. Give a whole number, {span}.")
+    return int(value)
+
+
+def number(name: str, value: Any, *, zero: bool = False, most: float = math.inf) -> float:
+    """A finite number above zero, or also zero."""
+    if not isinstance(value, Real) or not (
+        math.isfinite(value) and 0 <= float(value) <= most and (value or zero)
+    ):
+        span = ("0 or more" if zero else "above 0") + ("" if most == math.inf else f" and at most {most:g}")
+        raise WorldgaugeError(f"{name} is {value!r}. Give a number that is {span}.")
+    return float(value)
