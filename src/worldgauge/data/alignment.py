@@ -1,6 +1,6 @@
 """Whether recorded actions stand one row away from the transitions that they caused."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +9,7 @@ from worldgauge.data.episodes import Episode, fields_of
 
 LAGS = (-1, 0, 1)
 _MAX_ROWS = 20_000
+_ROWS_AT_ONCE = 2048
 _MAX_FEATURES = 64
 _MAX_WAVES = 192
 _STRETCH = 25  # steps that count as one unit of evidence, where there are few episodes
@@ -138,13 +139,15 @@ class _Steps:
 
     def errors(self, inputs: list[np.ndarray], target: np.ndarray) -> np.ndarray:
         """Squared errors of a linear fit, each from the half of the units that does not hold its row."""
-        design = np.hstack([np.ones((len(target), 1)), *inputs])
-        first, second = slice(self.half), slice(self.half, None)
+        halves = np.split(np.arange(len(target)), [self.half])
         errors = np.empty_like(target)
-        for held, rest in ((first, second), (second, first)):
-            fitted = design[rest]
-            gram = fitted.T @ fitted + 1e-6 * len(fitted) * np.eye(design.shape[1])
-            errors[held] = target[held] - design[held] @ np.linalg.solve(gram, fitted.T @ target[rest])
+        for held, rest in (halves, halves[::-1]):
+            gram = moment = np.zeros(())
+            for rows, design in _designs(inputs, rest):
+                gram, moment = gram + design.T @ design, moment + design.T @ target[rows]
+            weights = np.linalg.solve(gram + 1e-6 * len(rest) * np.eye(len(gram)), moment)
+            for rows, design in _designs(inputs, held):
+                errors[rows] = target[rows] - design @ weights
         return np.minimum(errors**2, 9)  # the targets have variance 1, and no outlier should decide
 
     def surely_positive(self, values: np.ndarray) -> bool:
@@ -152,6 +155,12 @@ class _Steps:
 
         sums = np.bincount(self.unit, values)
         return bool(sums.mean() > stdtrit(len(sums) - 1, 0.999) * sums.std(ddof=1) / np.sqrt(len(sums)))
+
+
+def _designs(inputs: list[np.ndarray], rows: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The inputs beside a constant, some rows at a time: all at once they would be a run's largest array."""
+    for some in np.array_split(rows, -(-len(rows) // _ROWS_AT_ONCE)):
+        yield some, np.hstack([np.ones((len(some), 1)), *(part[some] for part in inputs)])
 
 
 def _observed(episode: Episode, rows: int) -> np.ndarray:
@@ -184,9 +193,11 @@ def _with_waves(rows: np.ndarray) -> np.ndarray:
     rng = np.random.default_rng(0)
     count = min(_MAX_WAVES, len(rows) // 40)
     directions = rng.normal(size=(rows.shape[1], count)) / np.sqrt(max(1, rows.shape[1]))
-    # Small, so that the ridge holds them back and they cannot blow up on held-out rows.
-    phases = rows @ directions + rng.uniform(0, 2 * np.pi, count)
-    return np.hstack([rows, 0.02 * np.cos(phases, dtype=np.float32)])
+    waves = np.matmul(rows, directions, dtype=np.float32)
+    waves += rng.uniform(0, 2 * np.pi, count)
+    np.cos(waves, out=waves)
+    waves *= 0.02  # so that the ridge holds them back, and they cannot blow up on held-out rows
+    return np.hstack([rows, waves], dtype=np.float32)
 
 
 def _standardised(rows: np.ndarray) -> np.ndarray:
