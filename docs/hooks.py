@@ -30,9 +30,8 @@ def on_files(files, config):
     for name, source in made.items():
         text = (ROOT / source).read_text("utf-8").replace("](docs/", "](")
         files.append(File.generated(config, name, content=text))
-    files.append(
-        File.generated(config, "api.md", content="\n\n".join(["# API", *_reference(worldgauge, "wg")]))
-    )
+    reference = ["# API", *_reference(worldgauge, "wg"), *_results()]
+    files.append(File.generated(config, "api.md", content="\n\n".join(reference)))
 
 
 def _reference(module, prefix):
@@ -44,3 +43,14 @@ def _reference(module, prefix):
     for name, export in exports.items():
         if inspect.ismodule(export):
             yield from _reference(export, f"{prefix}.{name}")
+
+
+def _results():
+    """The types that the entry points return, where they are not exports themselves."""
+    yield "## Results"
+    exports = [getattr(worldgauge, name) for name in worldgauge.__all__]
+    calls = [*filter(inspect.isfunction, exports), worldgauge.Monitor.__call__]
+    returned = ((call, call.__annotations__.get("return")) for call in calls)
+    for kind in dict.fromkeys(call.__globals__.get(kind, kind) for call, kind in returned):  # some are quoted
+        if inspect.isclass(kind) and kind.__module__.startswith("worldgauge.") and kind not in exports:
+            yield f"::: {kind.__module__}.{kind.__qualname__}\n    options: {{inherited_members: true}}"

@@ -48,7 +48,8 @@ def modules(model: Any) -> list[Any]:
 
 def _reached(model: Any, module_type: type) -> list[Any]:
     """The modules that a model may call: also through a closure, a global, a list or another object."""
-    level, seen = list(_layers(model)), {}
+    level = list(_layers(model))
+    seen: dict[int, Any] = {}
     for _ in range(DEEPEST):
         fresh = {id(part): part for part in level if id(part) not in seen}
         seen |= fresh
