@@ -8,7 +8,7 @@ import worldgauge as wg
 modules = pytest.importorskip("torchrl.modules")
 
 import torch  # noqa: E402
-from tensordict import TensorDict  # noqa: E402
+from tensordict import TensorDict, nn  # noqa: E402
 from tensordict.nn import TensorDictModule  # noqa: E402
 from torchrl.data import Unbounded  # noqa: E402
 
@@ -106,6 +106,42 @@ def test_it_is_sound_and_evaluates(kind):
     assert wg.check_model(adapter, data=episodes).imagine == ("obs", "reward", "latent", "features")
     report = wg.evaluate(adapter, data=episodes, horizon=2, particles=3, checks=["prediction", "latent"])
     assert report.measure("latent/kl", 1).value > 0
+
+
+@torch.no_grad()
+def test_tensordict_modules_are_called_by_their_keys():
+    prior, posterior, networks = make("gaussian")
+    gaussian = {"distribution_class": modules.IndependentNormal, "distribution_kwargs": {"scale": 1.0}}
+    adapter = wg.adapters.from_torchrl(
+        prior,
+        posterior,
+        encoder=nn.TensorDictSequential(
+            TensorDictModule(torch.neg, [("next", "observation")], ["negated"]),
+            TensorDictModule(networks["encoder"], ["negated"], ["embedding"]),
+        ),
+        decoder=nn.ProbabilisticTensorDictSequential(
+            TensorDictModule(networks["decoder"], [STATE, BELIEF], ["loc"]),
+            nn.ProbabilisticTensorDictModule(["loc"], ["decoded"], **gaussian),
+        ),
+        reward=TensorDictModule(networks["reward"], ["belief", "state"], ["reward"]),
+    )
+    obs = torch.randn(2, 3)
+    for given in (obs, {"other": 2 * obs, "observation": obs}):
+        (state, belief), heads = adapter.observe(None, None, given, None)
+        torch.testing.assert_close(heads.latent.mean, posterior.module(belief, networks["encoder"](-obs))[0])
+        torch.testing.assert_close(heads.obs, networks["decoder"](state, belief))
+        torch.testing.assert_close(heads.reward, networks["reward"](belief, state))
+
+
+@pytest.mark.parametrize(
+    ("reads", "writes", "cause"),
+    [(["h", "z"], ["a"], "reads the keys"), (["state"], ["a", "b"], "writes the keys")],
+)
+def test_keys_are_never_guessed(reads, writes, cause):
+    prior, posterior, networks = make("gaussian")
+    networks["reward"] = TensorDictModule(networks["reward"], reads, writes)
+    with pytest.raises(wg.ModelError, match=f"The reward head {cause}"):
+        wg.adapters.from_torchrl(prior, posterior, **networks).observe(None, None, torch.zeros(2, 3), None)
 
 
 def test_mistakes_are_named():

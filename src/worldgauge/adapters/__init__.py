@@ -62,6 +62,7 @@ def from_torchrl(
         prior, posterior: an `RSSMPrior` and an `RSSMPosterior`, or an `RSSMPriorV3` and an `RSSMPosteriorV3`.
         encoder: `encoder(obs)` gives the embedding that the posterior takes.
         decoder, reward, terminated: functions of `(state, belief)` that each give a head, in the data's units.
+            A TensorDict module or sequence is called by its keys, and a probabilistic one gives its mean.
     """
     from worldgauge.adapters.torchrl_rssm import TorchRLRSSM
 

@@ -1,10 +1,17 @@
 """TorchRL's RSSM modules. Its `state` is the stochastic part, and its `belief` the recurrent one."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
-from tensordict.nn import TensorDictModule
+from tensordict import TensorDict
+from tensordict.nn import (
+    ProbabilisticTensorDictSequential,
+    TensorDictModule,
+    TensorDictModuleBase,
+    TensorDictSequential,
+)
 from torch import Tensor, nn
 
 from worldgauge.distributions import Categorical, Normal
@@ -21,8 +28,8 @@ class TorchRLRSSM(nn.Module):
         self, prior: Any, posterior: Any, encoder: Any, decoder: Any, reward: Any, terminated: Any
     ) -> None:
         super().__init__()
-        self.prior, self.posterior, self.encoder = _bare(prior), _bare(posterior), _bare(encoder)
-        self.decoder, self.reward, self.terminated = _bare(decoder), _bare(reward), _bare(terminated)
+        self.prior, self.posterior, self.encoder = _bare(prior), _bare(posterior), encoder
+        self.decoder, self.reward, self.terminated = decoder, reward, terminated
         self.categorical = hasattr(self.prior, "num_classes")
         if not (
             hasattr(self.prior, "rnn_to_prior_projector")
@@ -46,7 +53,7 @@ class TorchRLRSSM(nn.Module):
     def observe(
         self, state: State | None, action: Tensor, obs: Any, rng: np.random.Generator
     ) -> tuple[State, Prediction]:
-        embedding = self.encoder(obs)
+        embedding = self._embed(obs)
         belief = self._first_belief(embedding) if state is None else self._step(state, action)[-1]
         *statistics, drawn = self.posterior(belief, embedding)
         return self._predict(drawn, belief, self._latent(self.posterior, statistics))
@@ -54,6 +61,12 @@ class TorchRLRSSM(nn.Module):
     def imagine(self, state: State, action: Tensor, rng: np.random.Generator) -> tuple[State, Prediction]:
         *statistics, drawn, belief = self._step(state, action)
         return self._predict(drawn, belief, self._latent(self.prior, statistics))
+
+    def _embed(self, obs: Any) -> Tensor:
+        if not isinstance(self.encoder, TensorDictModuleBase):
+            return self.encoder(obs)
+        inputs = obs if isinstance(obs, Mapping) else {_last(self.encoder.in_keys[0]): obs}
+        return _by_keys("encoder", self.encoder, inputs)
 
     def _first_belief(self, like: Tensor) -> Tensor:
         """As TorchRL's agents start: Dreamer from a belief of zeros, DreamerV3 after one recurrence on zeros."""
@@ -76,9 +89,38 @@ class TorchRLRSSM(nn.Module):
 
     def _predict(self, state: Tensor, belief: Tensor, latent: Head) -> tuple[State, Prediction]:
         given = {"obs": self.decoder, "reward": self.reward, "terminated": self.terminated}
-        heads = {name: head(state, belief) for name, head in given.items() if head is not None}
+        heads = {name: _head(name, head, state, belief) for name, head in given.items() if head is not None}
         return (state, belief), Prediction(**heads, latent=latent, features=torch.cat([state, belief], -1))
 
 
 def _bare(module: Any) -> Any:
     return module.module if isinstance(module, TensorDictModule) else module
+
+
+def _head(name: str, head: Any, state: Tensor, belief: Tensor) -> Head:
+    if isinstance(head, TensorDictModuleBase):
+        return _by_keys(f"{name} head", head, {"state": state, "belief": belief})
+    return head(state, belief)
+
+
+def _by_keys(name: str, module: Any, inputs: Mapping[str, Tensor]) -> Tensor:
+    """Inputs go by name, since a network that joins them would take them in the wrong order without complaint."""
+    if any(_last(key) not in inputs for key in module.in_keys):
+        raise ModelError(
+            f"The {name} reads the keys {module.in_keys}, and can be given {list(inputs)}. Give a function that "
+            "calls it instead."
+        )
+    given = TensorDict({key: inputs[_last(key)] for key in module.in_keys}).auto_batch_size_(1)
+    if isinstance(module, ProbabilisticTensorDictSequential):
+        return module.get_dist(given).mean  # Dreamer's heads have a made-up scale of 1
+    written = (module[-1] if isinstance(module, TensorDictSequential) else module).out_keys
+    if len(written) != 1:
+        raise ModelError(
+            f"The {name} writes the keys {written}. Give a function that returns the one to use."
+        )
+    return module(given)[written[0]]
+
+
+def _last(key: str | tuple[str, ...]) -> str:
+    """The name in a nested key such as ("next", "state")."""
+    return key if isinstance(key, str) else key[-1]
