@@ -25,6 +25,8 @@ from sheeprl.algos.dreamer_v3 import agent, dreamer_v3
 from sheeprl.algos.dreamer_v3.utils import prepare_obs
 from sheeprl.utils import distribution, env, fs, utils
 
+from worldgauge.adapters.sheeprl_env import wrapped_env
+
 TINY = """exp=dreamer_v3 env=gym env.num_envs=1 env.capture_video=False env.screen_size=16 metric.log_level=0
 run_name=tiny algo.dense_units=8 algo.mlp_layers=1 algo.hafner_initialization=False
 algo.world_model.stochastic_size=3 algo.world_model.discrete_size=4
@@ -239,6 +241,15 @@ def test_one_hot_actions_mean_what_their_indices_do(runs):
         == coding.encode(torch.tensor(hot)).tolist()
         == hot
     )
+
+
+def test_observed_actions_are_in_the_agents_units(runs):
+    config = copy.deepcopy(runs("continuous")[1])
+    config.env.actions_as_observation.update(num_stack=2, noop=0.5)
+    theirs, ours = env.make_env(config, 0, 0)(), wrapped_env(config, None)()
+    np.testing.assert_equal(ours.reset(seed=1)[0], theirs.reset(seed=1)[0])
+    np.testing.assert_equal(ours.step(np.float32([-1.5]))[:2], theirs.step(np.float32([-0.75]))[:2])
+    assert ours.action_space.high == 2
 
 
 def test_another_environment_gets_the_runs_wrappers(edited):

@@ -8,9 +8,11 @@ from functools import partial
 from typing import Any
 
 import gymnasium
+import torch
 from sheeprl.utils.env import make_env
 from sheeprl.utils.utils import dotdict
 
+from worldgauge.adapters.sheeprl_dreamer import ActionCoding
 from worldgauge.envs.making import EnvLike, env_factory, env_name
 from worldgauge.errors import DataError
 
@@ -29,11 +31,15 @@ def wrapped_env(config: Any, given: EnvLike | None) -> Callable[[], Any]:
     inner = env_factory(given) if callable(given) else _maker(settings["env"]["wrapper"], given)
 
     def make() -> Any:
-        own = dotdict(copy.deepcopy(settings))
-        own.algo.normalize_actions = False  # the model does that itself
+        own, bare = dotdict(copy.deepcopy(settings)), inner()
+        # The model scales actions itself. But those that the run observes must be observed as the agent gave them.
+        observed = own.env.actions_as_observation.num_stack > 0
+        own.algo.normalize_actions = observed and own.algo.normalize_actions
         # sheeprl has Hydra call the wrapper's target. Ours is made already, so Hydra sees none of the run's names.
-        own.env.wrapper = dotdict(_target_=f"{__name__}._as_it_is", env=inner())
+        own.env.wrapper = dotdict(_target_=f"{__name__}._as_it_is", env=bare)
         env = make_env(own, seed=0, rank=0)()
+        if own.algo.normalize_actions and isinstance(bare.action_space, gymnasium.spaces.Box):
+            env = _in_own_units(env, bare.action_space)
         # The agent learns from these rewards, but they are clipped in its training loop and not by a wrapper.
         return gymnasium.wrappers.TransformReward(env, math.tanh) if own.env.clip_rewards else env
 
@@ -87,6 +93,15 @@ def _maker(described: dict[str, Any], given_id: Any) -> Callable[[], Any]:
     if given_id:
         raise DataError(f"Its environment is made by {target}, which takes no Gymnasium id. {remedy}")
     return lambda: pkgutil.resolve_name(target)(**arguments)
+
+
+def _in_own_units(env: Any, space: Any) -> Any:
+    coding = ActionCoding(space, normalised=True)
+
+    def scaled(action: Any) -> Any:
+        return coding.encode(torch.tensor(action, dtype=torch.float32)[None])[0].numpy()
+
+    return gymnasium.wrappers.TransformAction(env, scaled, space)
 
 
 def _as_it_is(env: Any) -> Any:
