@@ -5,6 +5,7 @@ import json
 import pytest
 
 import worldgauge as wg
+from worldgauge.cli.targets import load_policy
 
 pytest.importorskip("torch")
 pytest.importorskip("safetensors")
@@ -33,3 +34,19 @@ def test_other_folders_are_refused(command, tmp_path, target, cause):
     (tmp_path / "logs/checkpoint/ckpt_8_0.ckpt").touch()
     code, _, err = command("evaluate", target)
     assert (code, cause in err) == (2, True)
+
+
+def test_the_next_command_reads_a_table_and_leaves_out_the_training_episodes(command, tmp_path):
+    rows = [f"{n},{n + t * t},{t - n},{t % 2}" for n in range(5) for t in range(4)]
+    for name, kept in {"train.csv": rows[:8], "all.csv": rows}.items():
+        (tmp_path / name).write_text("\n".join(["run,x,v,push", *kept]))
+    line = "train ensemble --preset tiny --data train.csv --obs x --obs v --action push --episode run"
+    hint = command(*line.split())[1].partition("Next: worldgauge ")[2]
+    code, out, err = command(*hint.replace("HELD_OUT_EPISODES", "all.csv").split(), *QUICK)
+    assert code == 0, err
+    assert json.loads(out)["data"]["leaked"] == [0, 1]
+
+
+def test_a_saved_agent_is_not_opened():
+    with pytest.raises(wg.WorldgaugeError, match="Load it in a file of your own"):
+        load_policy("ppo.zip")

@@ -73,6 +73,11 @@ def load_model_and_env(target: str, env: str | None, has_data: bool) -> tuple[An
 
 def load_policy(target: str) -> Any:
     """A policy as it is, or what a function of no arguments makes, such as a loaded agent."""
+    if target.endswith(".zip"):
+        raise WorldgaugeError(
+            f"--policy {target} is a saved agent, and opening one runs code. Load it in a file of your own, as "
+            f"with agent = PPO.load({target!r}), and give --policy FILE.py:agent."
+        )
     found = load_object(target)
     makes = inspect.isclass(found) or (inspect.isfunction(found) and not inspect.signature(found).parameters)
     return _called(found, target, "policy") if makes else found
