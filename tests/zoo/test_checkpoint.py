@@ -130,6 +130,9 @@ def test_an_id_never_names_a_module_to_import(folder):
         (lambda stored: stored["settings"].update(hidden=9), "model.safetensors: Its tensor 'controller'"),
         (lambda stored: stored["settings"].update(hidden=-1), "config.json: hidden is -1"),
         (lambda stored: stored["spec"].pop("action"), "config.json: It is cut off or damaged"),
+        (lambda stored: stored["spec"]["parts"][0].update(offset=[0.0]), "config.json.* needs 4 offsets"),
+        (lambda stored: stored["spec"]["parts"][0].update(scale=[0.0] * 4), "config.json.* positive scales"),
+        (lambda stored: stored["spec"]["action"].update(low=[]), "config.json.* of each bound"),
     ],
 )
 def test_a_bad_config_is_named(folder, change, message):

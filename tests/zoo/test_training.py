@@ -85,6 +85,7 @@ def test_random_actions_are_held():
         ({"seed": -1}, "seed is -1"),
         ({"checkpoints": 2}, "Give out="),
         ({"hidden": 10_000}, "over 250,000,000 weights"),
+        ({"vision_batch": 10**16}, "ran out of memory"),
         ({"env": None}, "nothing to train on"),
         ({"env": "Cartpole-v1"}, "Did you mean 'CartPole-v1'"),
     ],

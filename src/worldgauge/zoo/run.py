@@ -186,11 +186,26 @@ def execute(
     episodes = None if data is None else as_episodes("data", data)
     with progress_bars(progress) as advance:
         run = Run(name, config, env, episodes, out, seed, advance)
-        with run.seeded():
+        with run.seeded(), _named_lack_of_memory():
             model = module.train(run).eval()
     if out is not None:
         _save(model, out)
     return model
+
+
+@contextmanager
+def _named_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        # On a CPU, PyTorch raises a plain RuntimeError.
+        if not (
+            isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or "allocate memory" in str(error)
+        ):
+            raise
+        raise WorldgaugeError(
+            f"Training ran out of memory ({error}). Lower the batch, the episodes or frame_size."
+        ) from error
 
 
 def _require_alike(data: Episodes, played: Episodes) -> None:

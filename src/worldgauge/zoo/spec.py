@@ -71,7 +71,20 @@ class Spec:
     def from_json(cls, stored: dict[str, Any]) -> "Spec":
         parts = [Part(**part) for part in stored["parts"]]
         values: dict[str, Any] = {"parts": parts, "action": Action(**stored["action"])}
-        return cls(**stored | values)
+        spec = cls(**stored | values)
+        for part in parts:
+            size = 1 if part.image else part.width
+            if not (_holds(size, part.offset, part.scale) and min(part.scale) > 0):
+                raise ValueError(
+                    f"an observation of shape {part.shape} needs {size} offsets and positive scales"
+                )
+        if not _holds(size := math.prod(spec.action.shape), spec.action.low, spec.action.high):
+            raise ValueError(f"the action needs {size} of each bound")
+        return spec
+
+
+def _holds(size: int, *lists: list[float]) -> bool:
+    return all(np.shape(values) == (size,) and np.isfinite(values).all() for values in lists)
 
 
 def _part(key: str, image: bool, episodes: Episodes) -> Part:
