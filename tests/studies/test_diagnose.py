@@ -159,6 +159,71 @@ def test_a_head_is_not_blamed_for_the_state_that_it_is_given():
     assert "follow from the dynamics" in diagnosis.ruled_out["reward"]
 
 
+class Corridor(gym.Env):
+    """A goal that random steps seldom reach."""
+
+    observation_space, action_space = gym.spaces.Box(0, 12, (1,), np.float64), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.steps = float(self.np_random.integers(8)), 0
+        return np.array([self.place]), {}
+
+    def step(self, action):
+        self.place, self.steps = max(0.0, self.place + 2 * action - 1), self.steps + 1
+        return np.array([self.place]), float(self.place == 12), self.place == 12, self.steps == 30, {}
+
+
+def in_corridor(stride=1, bonus=1.0, value=None, **settings):
+    def step(obs, action):
+        following = np.maximum(0, obs + stride * (2 * action[:, None] - 1))
+        ended = 1.0 * (following[:, 0] >= 12)
+        worth = None if value is None else np.full(len(obs), value)
+        return wg.Prediction(obs=following, reward=bonus * ended, terminated=ended, value=worth)
+
+    planner = RandomShooting(horizon=20, candidates=16, replan=2)
+    return wg.diagnose(wg.from_step(step), Corridor, **{"control": planner, "quick": True} | settings)
+
+
+def test_a_goal_that_few_episodes_reach_is_judged_along_the_plans():
+    assert causes(in_corridor(bonus=-1.0, episodes=10)) == ["reward"]
+    assert not set(causes(in_corridor(episodes=10))) - {"planner"}
+
+
+def test_short_episodes_are_made_up_for_by_more():
+    assert in_corridor().settings["reference_episodes"] == 100
+    assert in_corridor(episodes=12).settings["reference_episodes"] == 12
+
+
+def test_a_bonus_is_not_blamed_for_a_goal_that_is_reached_too_soon():
+    diagnosis = in_corridor(stride=2)
+    assert "dynamics" in causes(diagnosis)
+    assert "follow from the dynamics" in diagnosis.ruled_out["reward"]
+
+
+def test_a_value_that_could_not_be_judged_is_not_ruled_out():
+    assert "is open" in in_corridor(value=0.0, episodes=10).undecided["value"]
+
+
+def test_a_missed_ending_is_not_ruled_out_in_silence():
+    assert "no episode ended" in flipped_reward().ruled_out["termination"]
+    assert "no episode ended" not in in_corridor().ruled_out["termination"]
+
+
+def test_a_wrong_spread_comes_before_the_head_that_reads_its_draws():
+    class PaidOnArrival(LinearEnv):
+        def step(self, action):
+            obs, _, *rest = super().step(action)
+            return obs, -float(obs[0] ** 2), *rest
+
+    def step(obs, action, rng):
+        following = linear(obs, action)[0].mean + rng.normal(size=obs.shape)
+        return wg.Prediction(obs=following, reward=-np.square(following[:, 0]))
+
+    diagnosis = wg.diagnose(wg.from_step(step), data=wg.collect(PaidOnArrival, 40, seed=0))
+    assert causes(diagnosis) == ["uncertainty", "reward"]
+
+
 def test_the_default_planner_is_never_a_cause():
     diagnosis = run(model_of(still), control=Control(episodes=8, max_steps=12, effort=1e-4))
     assert not diagnosis.causes

@@ -32,7 +32,7 @@ def diagnose(
     treatment: Annotated[str | None, option("FILE:NAME", "The drafted experiment's treatment arm.")] = None,
     episodes: Annotated[
         int | None,
-        option("N", "How many to play for reference, or to use of the data. [default: 30, or 100]"),
+        option("N", "How many to play for reference, or to use of the data. [default: 30 to 100]"),
     ] = None,
     policy: studying.Policy = None,
     horizon: Annotated[

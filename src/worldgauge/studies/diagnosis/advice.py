@@ -18,9 +18,12 @@ LONGER_MEMORY = "Lengthen the model's context, or train it on longer sequences."
 MORE_DATA = "Add episodes that the planner played to the training data, and train again."
 RECALIBRATE = "Wrap the model in wg.recalibrate, fitted on held-out episodes."
 VALUE = "Check the value's discount, transform and bins, and fit it again. Until then, plan further ahead without it."
+NO_ENDING = (
+    " But no episode ended, so a missed ending would not show. Give a policy= or data= that reaches one."
+)
 _HEADS = {
     "reward": "Fit the reward head again, after checking its targets' scale and which step they belong to.",
-    "termination": "Fit the termination head again with more weight on endings, and count no time limit as one.",
+    "termination": "Fit the termination head again, after checking its threshold and that no time limit is an ending.",
 }
 _LOSSES = {
     "episode return": "the return that episodes lose",
@@ -34,7 +37,7 @@ _LOSSES = {
 def gain(effect: Effect) -> str:
     """What it won back, as a sentence."""
     made = effect.recorded()
-    subject = made.change[0].upper() + made.change[1:] + "," * ("," in made.change)
+    subject = made.change[0].upper() + made.change[1:] + "," * ("," in made.change.partition("(")[0])
     if made.share is None:
         return f"{subject} gains {shown(made.won)} in {made.unit}."
     return f"{subject} wins back {percent(made.share)} of {_LOSSES[made.unit]} ({number(made.lost.value)})."

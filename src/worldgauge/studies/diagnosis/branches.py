@@ -19,6 +19,7 @@ from worldgauge.planning.sampling import Sampling
 from worldgauge.planning.simulated import as_state
 from worldgauge.rollout.frame_skip import skip_frames
 from worldgauge.studies.diagnosis.encoding import Encoder, halves
+from worldgauge.studies.diagnosis.steps import heads_of
 from worldgauge.studies.diagnosis.swapping import PARTS, Path, Paths, corrected, imagined, lived
 
 STREAM = 9_003
@@ -46,6 +47,9 @@ class Branches:
     """[starts, plans, 2 halves, 2 depths, elements]"""
     errors: np.ndarray
     """[starts, plans, corrections, elements]: the mean squared error over a plan's steps."""
+    stepwise: np.ndarray
+    """[starts, plans, 3, steps, columns]: what the two halves said one step after each real state, and what then
+    happened in the first draw. The columns are those of `Steps`."""
     scores: np.ndarray
     """[starts, plans, 2 halves, draws, scorers]: for each of `SWAPS` over the whole plan, for each over its first
     few steps, and last for the model where it is corrected after each short stretch."""
@@ -204,7 +208,7 @@ class Branching:
                 begun = np.repeat(encoder.inputs(stack([each.obs for each in snapshots])), PLANS, 0)
                 inputs = np.stack([begun, *(encoder.inputs(step.obs) for step in outcomes)], 1)
                 priors = [free, [prior for prior, _ in stretched], [prior for prior, _ in followed]]
-                actual, said, errors = self._signals(priors, followed, real, alive[0])
+                actual, said, errors, stepwise = self._signals(priors, followed, real, alive[0])
         by_plan = (
             inputs,
             flat.reshape(len(flat), self.horizon, -1),
@@ -212,6 +216,7 @@ class Branching:
             actual,
             said,
             errors,
+            stepwise,
             np.stack(scores, 2).swapaxes(0, 1),
         )
         return Branches(
@@ -245,8 +250,8 @@ class Branching:
         followed: list[tuple[Prediction, Prediction]],
         real: list[Prediction],
         alive: np.ndarray,
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """`Branches.actual`, `said` and `errors`, with starts and plans on one axis."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+        """`Branches.actual`, `said`, `errors` and `stepwise`, with starts and plans on one axis."""
         encoder, particles = self.encoder, self.particles
         each = np.stack(
             [encoder.actual(step.obs, seen) for step, (_, seen) in zip(real, followed, strict=True)], 1
@@ -264,4 +269,13 @@ class Branching:
             for one, other in said
         ]
         depths = [stretch(self.horizon) - 1, -1]
-        return actual[:, depths], said[0][:, :, depths].swapaxes(0, 1), np.stack(errors, 1)
+        said_heads, real_heads = (
+            halves(np.stack([heads_of(step, Prediction(), len(each)) for step in steps], 1), particles)
+            for steps in (priors[-1], real)
+        )
+        stepwise = np.concatenate(
+            [np.stack([*said[-1], actual], 1), np.stack([*said_heads, real_heads[1]], 1)],
+            -1,
+            dtype=np.float32,
+        )
+        return actual[:, depths], said[0][:, :, depths].swapaxes(0, 1), np.stack(errors, 1), stepwise

@@ -29,8 +29,8 @@ class Case:
     explanation: Explanation
     weight: float = 0.0
     """What it wins back, in margins: of return where it costs any, and otherwise of error."""
-    ahead_of: str = ""
-    """The component that it is a closer account of."""
+    ahead_of: tuple[str, ...] = ()
+    """The components that it is a closer account of."""
 
 
 class Explaining:
@@ -65,7 +65,8 @@ class Explaining:
 
         causes = sorted(filter(self._is_cause, COMPONENTS), key=rank, reverse=True)
         for name in ("uncertainty", "coverage", "memory"):
-            if name in causes and (broader := self.cases[name].ahead_of) in causes:
+            broader = next((each for each in causes if each in self.cases[name].ahead_of), None)
+            if name in causes and broader:
                 causes.remove(name)
                 causes.insert(causes.index(broader), name)
                 if name != "uncertainty":
@@ -111,14 +112,17 @@ class Explaining:
             return _case(
                 name, "cause", message, effects, advice.for_part(name, part), bool(costly), float(weight)
             )
-        if part.costs_return and not (name == "dynamics" and self._is_cause("memory")):
+        remembered = self._is_cause("memory") and name in ("dynamics", *self.cases["memory"].ahead_of)
+        if part.costs_return and not remembered:
             reason = "The simulator knows what the observations may hide, so it can beat an exact model."
             self.ties.append(Tie(name, "hidden state", reason))
             message = advice.gain(_best(part.returns))
             message += " But no corrector finds an error that the model could have avoided."
             return _case(name, "undecided", message, effects)
         if all(effect.is_small for effect in [*part.errors, *(part.returns if part.is_wrong else [])]):
-            return _case(name, "ruled out", advice.nothing_found(name, part), effects)
+            unseen = name == "termination" and not self.inquiry.saw_an_ending
+            message = advice.nothing_found(name, part) + advice.NO_ENDING * unseen
+            return _case(name, "ruled out", message, effects)
         return _case(name, "undecided", UNSETTLED, effects)
 
     def _memory(self) -> Case:
@@ -144,7 +148,7 @@ class Explaining:
                 weight = _weight(part, fault.effect)
                 change = advice.LONGER_MEMORY if uses else advice.SOME_MEMORY
                 case = _case("memory", "cause", message, effects, change, part.costs_return, weight)
-                return replace(case, ahead_of=fault.target.part)
+                return replace(case, ahead_of=(fault.target.part,))
         if all(each.effect.is_small for each in memory.faults):
             return _case(
                 "memory", "ruled out", "The history tells a corrector nothing that matters.", effects
@@ -198,7 +202,7 @@ class Explaining:
                 broader.explanation.costs_return,
                 broader.weight,
             )
-            return replace(case, ahead_of=name)
+            return replace(case, ahead_of=(name,))
         if tried and all(each.is_excluded for each in tried):
             return _case("coverage", "ruled out", "The model is wrong near the data too.", effects)
         if tried:
@@ -231,11 +235,13 @@ class Explaining:
         )
         # Draws that are fed back carry a wrong spread into later steps, where it looks like drift.
         right_at_first = not any(f.effect.is_real and f.effect.matters for f in self.parts["dynamics"].faults)
-        if right_at_first and self._is_cause("dynamics"):
-            reason = "The first step's mean is right, so the drift after it may come from drawing with a wrong spread."
-            self.ties.append(Tie("uncertainty", "dynamics", reason))
-            return replace(case, ahead_of="dynamics")
-        return case
+        follow = [name for name in PARTS if right_at_first and self._is_cause(name)]
+        follow = [name for name in follow if name == "dynamics" or self.inquiry.one_step.is_inherited(name)]
+        for name in follow:
+            what = "the drift after it" if name == "dynamics" else f"the error of the {name} head"
+            reason = f"The first step's mean is right, so {what} may come from drawing with a wrong spread."
+            self.ties.append(Tie("uncertainty", name, reason))
+        return replace(case, ahead_of=tuple(follow))
 
     def _value(self) -> Case:
         inquiry, games = self.inquiry, self.inquiry.games
@@ -258,8 +264,8 @@ class Explaining:
         if verdict.status == "clear" and all(effect.is_small for effect in effects):
             return _case("value", "ruled out", "It fits the returns that follow.", effects)
         if effects and any(effect.is_small for effect in effects):
-            message = f"Planning earns no more without it. Whether it is right is open. {verdict.reason}"
-            return _case("value", "ruled out", message, effects)
+            message = f"Planning earns no more without it, but whether it is right is open. {verdict.reason}"
+            return _case("value", "undecided", message, effects)
         if not effects and verdict.status == "withheld":
             return _case("value", "untestable", verdict.reason)
         return _case("value", "undecided", UNSETTLED, effects)

@@ -21,7 +21,7 @@ from worldgauge.studies.diagnosis.effects import Effect
 from worldgauge.studies.diagnosis.encoding import Encoder
 from worldgauge.studies.diagnosis.games import Games
 from worldgauge.studies.diagnosis.nearness import Reach
-from worldgauge.studies.diagnosis.one_step import PLANNED, Fault, OneStep
+from worldgauge.studies.diagnosis.one_step import ENDING, PLANNED, Fault, OneStep
 from worldgauge.studies.diagnosis.steps import Steps, walk
 
 PARTICLES = 4
@@ -113,6 +113,11 @@ class Inquiry:
         data = self.study.episodes if self.train is None else skip_frames(self.train, self.study.frame_skip)
         return Reach(self.one_step, data)
 
+    @property
+    def saw_an_ending(self) -> bool:
+        in_plans = self.branches is not None and not self.branches.lived.all()
+        return in_plans or bool(self.one_step.whole.actual[:, ENDING].any())
+
     def part(self, name: str) -> Part:
         one_step, branches, choices = self.one_step, self.branches, self.choices
         faults = one_step.faults(name)
@@ -122,6 +127,9 @@ class Inquiry:
             errors += plans.score_drift(one_step, branches) if choices else []
             remarks = plans.corrections(one_step, branches) + (choices.corrected() if choices else [])
         part = Part(faults, errors, choices.part_true(name) if choices else [], remarks)
+        is_open = part.costs_return or not all(effect.is_small for effect in errors)
+        if name != "dynamics" and branches and is_open and not part.is_wrong:
+            part.errors.extend(plans.head_error(one_step, branches, name))
         if part.is_wrong and self.games and self.lost_episodes and not self.lost_episodes.is_small:
             part.returns.append(self.games.part_true(name, one_step.from_observe))
         return part

@@ -118,17 +118,18 @@ class OneStep:
         if not self.encoder.is_exact:
             return False
         steps, column = self.steps, REWARD if part == "reward" else ENDING
-        real, own, said = steps.actual[:, :REWARD], self.said[1, :, :REWARD], self.said[1, :, column]
-        truth = steps.actual[:, column]
+        drawn = self.said[1] if self.from_observe else bounded(steps.drawn, steps.actual)
+        real, own = steps.actual[:, :REWARD], drawn[:, :REWARD]
+        truth, said = steps.actual[:, column], drawn[:, column]
+        # The nearest real observation gives what jumps, such as an ending or a goal's bonus, and a fit what is smooth.
+        scale = np.where(real.std(0) > 0, real.std(0), np.inf)
+        deserved = [truth[KDTree(real / scale).query(own / scale)[1]]]
         if part == "reward":
             actions, folds = self.action_features(steps.action), folds_of(steps.episode)
             both = curved(np.vstack([np.hstack([real, actions]), np.hstack([own, actions])]))
             fit = cross_fit(both[: len(real)], truth[:, None], folds, FOLDS)
-            deserved = fit.predict(both[len(real) :], folds)[:, 0]
-        else:
-            scale = np.where(real.std(0) > 0, real.std(0), np.inf)
-            deserved = truth[KDTree(real / scale).query(own / scale)[1]]
-        return bool(np.square(said - deserved).sum() < INHERITED * np.square(said - truth).sum())
+            deserved.append(fit.predict(both[len(real) :], folds)[:, 0])
+        return bool(np.square(said - deserved).sum(1).min() < INHERITED * np.square(said - truth).sum())
 
     @cached_property
     def spread(self) -> np.ndarray:

@@ -21,6 +21,8 @@ SCORE_MARGIN, SCORE_FLOOR = 0.2, 0.01
 MOST_ENDED = 0.05
 """In a noisy world, the survivors of more endings than this make an exact model look biased."""
 FEWEST_PLANS = 60
+MOST_STEPS, MOST_NUMBERS = 30_000, 1_000_000
+"""Of the plans' steps that one corrector is fitted on, and of their inputs."""
 
 
 def drift(one_step: OneStep, branches: Branches) -> list[Effect]:
@@ -53,6 +55,43 @@ def drift(one_step: OneStep, branches: Branches) -> list[Effect]:
         ]
         effects.append(max((replace(e, looks=2 * len(each)) for e in each), key=lambda e: e.strength))
     return effects
+
+
+def head_error(one_step: OneStep, branches: Branches, head: str) -> list[Effect]:
+    """What a corrector removes from a head's error one step ahead, at the real states that the plans pass through.
+
+    They reach a goal or an edge that few episodes do. Nothing where the dynamics is wrong there too, since a head
+    that is computed from a wrong next state is wrong with it.
+    """
+    targets = [target for target in one_step.targets if target.part in ("dynamics", head)]
+    if not any(target.part == head for target in targets):
+        return []
+    steps = np.argwhere(branches.lived[:, :, 0, :-1])
+    most = min(MOST_STEPS, MOST_NUMBERS // branches.inputs.shape[3])
+    start, plan, step = np.random.default_rng(0).permutation(steps)[:most].T
+    outcomes = branches.stepwise[start, plan, :, step].swapaxes(0, 1).astype(float)
+    now = np.hstack(
+        [branches.inputs[start, plan, step], one_step.action_features(branches.actions[start, plan, step])]
+    )
+    episode, actual = branches.episode[start], outcomes[2]
+    error, removed, moved = map(
+        one_step.pool, correct(curved(now), bounded(outcomes[:2], actual), actual, episode)
+    )
+    *dynamics, own = (
+        Effect.over(
+            episode,
+            head,
+            f"a corrector for {target.name}, one step ahead, along the plans that were tried",
+            "squared error",
+            removed[:, target.column],
+            error[:, target.column],
+            target.margin,
+            target.floor,
+            moved=moved[:, target.column],
+        )
+        for target in targets
+    )
+    return [] if any(effect.is_real for effect in dynamics) else [own]
 
 
 def score_drift(one_step: OneStep, branches: Branches) -> list[Effect]:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,7 @@ from worldgauge.studies.diagnosis.diagnosis import FILES, Diagnosis
 from worldgauge.studies.diagnosis.explaining import Explaining
 from worldgauge.studies.diagnosis.games import Games
 from worldgauge.studies.diagnosis.inquiry import Inquiry
+from worldgauge.studies.diagnosis.one_step import MOST_ROWS
 from worldgauge.studies.showing import require_new
 
 MAX_STEPS = 200
@@ -65,11 +67,11 @@ def diagnose(
 
     Args:
         env: where plans are tried and episodes are played. Without it only errors can be explained.
-        data: held-out episodes to judge the heads on. By default `policy`, or random actions, play 30.
+        data: held-out episodes to judge the heads on. By default `policy`, or random actions, play them.
         train: the episodes that the model was trained on. They say what "near the data" means.
         control: the planner that the model is meant for, its name, or a `wg.planning.Control`. Only a planner
             that is given here can be a cause. Episodes are cut at step 200 unless it has `max_steps`.
-        episodes: how many to play for reference (30), or how many of `data` to use (up to 100).
+        episodes: how many to play for reference (30, or up to 100 short ones), or how many of `data` to use (up to 100).
         horizon: the steps in a plan that is tried in the simulator. By default the planner's.
         quick: leave out the whole episodes that are planned in the simulator, which take most of the time.
         out: a folder to save the diagnosis in. It must not hold another.
@@ -186,7 +188,11 @@ def _reference(
     count = None if count is None else whole_number("episodes", count)
     if data is None and env is not None:
         # Apart from those of `wg.collect` with the same seed, which the model may have been trained on.
-        data = collect(env, count or EPISODES, policy=policy, seed=seed + 2_000_003, max_steps=limit)
+        play = partial(collect, env, policy=policy, seed=seed + 2_000_003, max_steps=limit)
+        data = play(count or EPISODES)
+        # Short episodes are cheap, and it takes many to convict a fault that few of them meet.
+        wanted = min(MOST_RECORDED, int(MOST_ROWS / data.lengths.mean()))
+        data = play(wanted) if count is None and wanted > EPISODES else data
     if train is not None and data is not None:
         data = as_episodes("data", data)
         ours, theirs = (

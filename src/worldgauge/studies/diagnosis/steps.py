@@ -40,6 +40,8 @@ class Steps:
     """[rows, 2, 2]: the reward and the ending as `observe` gave them, or as `imagine` did where it gave none."""
     variance: np.ndarray
     """Of the forecast of the signal."""
+    drawn: np.ndarray
+    """[rows, columns]: what one particle said, so that its heads go with its own next observation."""
 
     def __len__(self) -> int:
         return len(self.time)
@@ -93,12 +95,12 @@ def _walk_block(study: Study, encoder: Encoder, block: Block, particles: int, fi
             said = encoder.near(encoder.said(prior, count), signal)
             ended = np.where(block.lengths[running] == time + 1, block.terminated[running], 0)
             reward = np.full(count, np.nan) if block.reward is None else block.reward[rows]
-            heads = _heads(prior, Prediction(), count)
+            heads = heads_of(prior, Prediction(), count)
             happened = np.column_stack([reward, ended])
             happened[:, [prior.reward is None, prior.terminated is None]] = np.nan
             known = ~np.isnan(happened)
             # An ending that the recording leaves open counts as right.
-            heads, seen = heads * known, _heads(posterior, prior, count) * known
+            heads, seen = heads * known, heads_of(posterior, prior, count) * known
             between = said.reshape(count // particles, particles, -1).var(1, ddof=int(particles > 1))
             yield Steps(
                 first + block.indices[running[own]],
@@ -110,11 +112,12 @@ def _walk_block(study: Study, encoder: Encoder, block: Block, particles: int, fi
                 halves(np.hstack([said, heads]), particles).swapaxes(0, 1),
                 halves(seen, particles).swapaxes(0, 1),
                 halves(encoder.variance(prior, count), particles).mean(0) + between,
+                np.hstack([said, heads])[own],
             )
         before = signal
 
 
-def _heads(prediction: Prediction, fallback: Prediction, rows: int) -> np.ndarray:
+def heads_of(prediction: Prediction, fallback: Prediction, rows: int) -> np.ndarray:
     """[rows, 2]: the reward and the chance of an ending."""
     found = np.zeros((rows, 2))
     for column, name in enumerate(("reward", "terminated")):
