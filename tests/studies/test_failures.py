@@ -45,6 +45,18 @@ def test_a_planted_region_is_named_confirmed_twice_and_told_from_noise():
     assert failure.noise.low < noise / (noise + 1 / variance[1]) < failure.noise.high
 
 
+def test_an_exact_head_is_not_called_wrong_and_the_one_left_out_is_named():
+    def step(obs, action):
+        following, reward, _ = simulators.pendulum(obs, action)
+        return wg.Prediction(obs=following, reward=-reward)
+
+    data = wg.collect("Pendulum-v1", 10, seed=0, max_steps=20)
+    result = wg.find_failures(wg.from_step(step), data=data)
+    assert "too small to matter" in " ".join(str(result).split())
+    assert any('head="reward"' in note for note in result.notes)
+    assert not wg.find_failures(wg.from_step(step), data=data, head="reward").notes
+
+
 def test_the_numbers_are_those_of_the_held_out_half():
     data = linear_episodes(1, 40)
     (failure,) = wg.find_failures(off(corner, 2), data=data, seed=3).failures

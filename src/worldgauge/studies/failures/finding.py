@@ -9,6 +9,7 @@ from typing import Any
 
 from worldgauge.checks.judging import FEWEST_EPISODES
 from worldgauge.checks.recording import rooted
+from worldgauge.checks.rewards import has_rewards
 from worldgauge.checks.shift.conditions import declared
 from worldgauge.checks.space import ONE_PARTICLE, Head
 from worldgauge.checks.study import Options, Study
@@ -119,6 +120,8 @@ def find_failures(
             notes.append(
                 f"{counted(gauge.not_finite, 'prediction')} were not finite. Each counts as 100 standard deviations off."
             )
+        if head is None and gauge.head != "reward" and has_rewards(study):
+            notes.append(f'Only the {gauge.head} head was searched. Give head="reward" for the reward.')
 
         @cache
         def fresh() -> Starts | None:

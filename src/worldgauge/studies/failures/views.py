@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from rich.text import Text
 
+from worldgauge.checks.judging import NEGLIGIBLE
 from worldgauge.report.figures import Chart
 from worldgauge.report.terminal import Screen
 from worldgauge.report.wording import counted, listed, number, shortened
@@ -51,6 +52,11 @@ def conclusion(result: "Failures") -> tuple[str, str]:
         return (
             "No stable failure shown",
             "This is not a pass: more episodes may confirm a region that is undecided.",
+        )
+    if result.error.high < NEGLIGIBLE:
+        return (
+            "No stable failure found",
+            f"Its normalised RMSE is {shown(result.error)}, which is too small to matter.",
         )
     return "No stable failure found", (
         f"That does not make the model good: it may be as wrong everywhere. Its normalised RMSE is {shown(result.error)}."
