@@ -89,6 +89,13 @@ def test_nan_is_divergence_whichever_checks_run(checks):
     assert "clear" not in {v.status for v in report.verdicts}
 
 
+@pytest.mark.parametrize(("pull", "offset", "found"), [(0, 300, False), (1, 300, True), (0, 1e9, True)])
+def test_a_forecast_that_is_far_off_diverges_only_if_it_moves_further(pull, offset, found):
+    report = evaluate(wg.from_step(lambda obs, action: pull * obs + offset), linear_episodes(0))
+    assert ("diverges" in codes(report)) == found
+    assert "biased" in codes(report)
+
+
 def test_a_constant_dimension_raises_no_finding():
     data = [wg.Episode(np.column_stack([e.obs, np.full(41, 3.0)]), e.action) for e in linear_episodes(0)]
 

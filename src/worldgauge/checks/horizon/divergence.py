@@ -18,8 +18,10 @@ from worldgauge.rollout.engine import Rollouts
 
 RANGES_AWAY = 10
 """How far past the data, in widths of a dimension's whole range, a forecast has diverged."""
+MOST_OFFSET = 100
+"""Up to this many times as far, a forecast that starts out there and does not double its distance is only off."""
 LATENTS_AWAY = 100
-"""The same for a model with no decoder, in times the largest observed latent."""
+"""How far a forecast has diverged for a model with no decoder, in times the largest observed latent."""
 MOST_DIVERGED = 0.01
 
 DIVERGES = Code(
@@ -43,6 +45,8 @@ class Divergence(Tallier):
         self._flags = np.zeros((len(rollouts.time), study.schedule.particles, 2), dtype=bool)
         """Whether each particle has been not finite, and whether it has been that or out of range."""
         self._largest = 0.0
+        self._allowed: np.ndarray | None = None
+        """[rollouts, 1, elements]: the reach, where some forecast is past it from the first step."""
 
     def add(self, step: Step) -> None:
         self._flags = self._flags[step.kept]
@@ -63,7 +67,14 @@ class Divergence(Tallier):
         wraps = np.isin(layout.first, layout.angles)
         reach = np.where(scale.live & ~wraps, (RANGES_AWAY + 0.5) * (scale.high - scale.low), np.inf)
         centre, reach = (np.repeat(each, layout.sizes) for each in ((scale.low + scale.high) / 2, reach))
-        outside = np.abs(means - centre.astype(means.dtype)) > reach
+        distance = np.abs(means - centre.astype(means.dtype))
+        if step.index == 0 and (distance > reach).any():
+            self._allowed = np.clip(
+                2 * np.fmax.reduce(distance, 1, keepdims=True), reach, MOST_OFFSET * reach
+            )
+        elif self._allowed is not None:
+            self._allowed = self._allowed[step.kept]
+        outside = distance > (reach if self._allowed is None else self._allowed)
         return outside.any(-1) if outside.any() else False
 
     def _latent_out_of_range(self, step: Step) -> np.ndarray | bool:
