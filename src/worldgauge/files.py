@@ -1,11 +1,27 @@
-"""Writing a file so that a crash leaves the old content or the new, never half."""
+"""Writing files so that no earlier result is lost, and a crash never leaves half of one."""
 
 import os
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
+
+from worldgauge.errors import WorldgaugeError
+
+
+def require_new(folder: str | os.PathLike[str], names: Iterable[str]) -> Path:
+    """Refuse a folder that cannot take these files. Call it before the work is done."""
+    folder = Path(folder).expanduser()
+    if taken := [name for name in names if (folder / name).exists()]:
+        raise WorldgaugeError(
+            f"{folder} already holds a run ({taken[0]}). Choose another folder, or remove that one."
+        )
+    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        fault = "is read-only" if nearest.is_dir() else "is a file"
+        raise WorldgaugeError(f"Nothing can be saved in {folder}: {nearest} {fault}. Choose another folder.")
+    return folder
 
 
 @contextmanager

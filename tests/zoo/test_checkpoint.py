@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from hashlib import sha256
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import worldgauge as wg
 from worldgauge import zoo
 from worldgauge.data.episodes import fields_of
+from worldgauge.data.splits import find_marked, marks
 from worldgauge.errors import DataError, WorldgaugeError
 
 torch = pytest.importorskip("torch")
@@ -46,6 +48,33 @@ def test_a_model_comes_back_as_it_was(saved):
     assert (loaded.name, loaded.env) == ("mdn-rnn", "CartPole-v1")
     assert (loaded.config, loaded.spec) == (model.config, model.spec)
     torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+
+
+def test_a_model_knows_the_episodes_that_it_was_trained_on(tmp_path):
+    episodes = wg.collect("CartPole-v1", 12)
+    zoo.train("ensemble", data=episodes[:4], preset="tiny", out=tmp_path)
+
+    def evaluate(data):
+        return wg.evaluate(zoo.load(tmp_path), data=data, checks="prediction", horizon=2)
+
+    mixed, held_out = evaluate(episodes[2:]), evaluate(episodes[4:])
+    assert (mixed.data["leaked"], held_out.data["leaked"]) == ([0, 1], [])
+    assert mixed.measure("obs/mse", 1) == held_out.measure("obs/mse", 1)
+    assert "training error" in " ".join(str(evaluate(episodes[:4])).split())
+    by_split = evaluate(episodes[:4].tagged(split="train") + episodes[4:].tagged(split="test"))
+    assert by_split.data["episodes"] == 12
+
+
+def test_episodes_that_recur_by_chance_are_not_taken_for_training_ones():
+    train, test = (wg.collect("FrozenLake-v1", 300, seed=seed) for seed in (0, 1000))
+    assert set(marks(train)) & set(marks(test))
+    assert find_marked(test, marks(train)) == []
+    assert find_marked(train + test, marks(train))[:300] == list(range(300))
+
+
+def test_the_marks_that_checkpoints_store_stay_the_same():
+    obs, action = np.arange(6, dtype="<f4").reshape(3, 2), np.ones((2, 1), "<f4")
+    assert marks([wg.Episode(obs, action)]) == [sha256(obs.tobytes() + action.tobytes()).hexdigest()[:16]]
 
 
 def format_1_outputs(name, shapes, folder):

@@ -53,8 +53,8 @@ def diagnose(
     angles: reading.Angles = None,
 ) -> None:
     """Find why a model fails, by changing one thing at a time."""
+    from worldgauge.files import require_new
     from worldgauge.studies.diagnosis.diagnosis import DRAFT, FILES
-    from worldgauge.studies.showing import require_new
 
     if out:
         require_new(out, FILES)

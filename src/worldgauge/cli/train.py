@@ -53,7 +53,7 @@ def train(
     episodes = data and reading.load_data(data, **columns)
     model = zoo.train(name, targets.load_env(env), episodes, out=out, preset=preset, seed=seed, **changes)
     world = [] if model.env == env and env else ["--env", env] if env else ["--data", "HELD_OUT_EPISODES"]
-    if data:  # --train keeps these episodes out of the evaluation, and the files are read alike
+    if data:  # --train also finds cuts of these episodes, and the files are read alike
         world += ["--train", str(data)]
         for option, value in columns.items():
             world += [f"--{option}", ",".join(value) if isinstance(value, list) else value] if value else []

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,10 +24,8 @@ def deal(episodes: Sequence[Episode], shares: Sequence[float], seed: int) -> lis
         )
     bounds = np.cumsum(parts if parts.sum() < 1 - 1e-9 else parts[:-1])
     groups = copies(episodes)
-    if len(groups) < len(episodes):
-        steps = _Steps.of(episodes, with_actions=True)
-        if _is_small_world(steps, len(steps.moves) // 2, episodes[0]):  # then alike is not the same
-            groups = [[index] for index in range(len(episodes))]
+    if len(groups) < len(episodes) and _meet_by_chance(episodes):  # then alike is not the same
+        groups = [[index] for index in range(len(episodes))]
     if len(groups) <= len(bounds):
         raise DataError(
             f"{len(groups)} distinct episodes cannot fill {len(bounds) + 1} parts. Record more episodes."
@@ -49,13 +47,34 @@ def deal(episodes: Sequence[Episode], shares: Sequence[float], seed: int) -> lis
 
 def copies(episodes: Sequence[Episode]) -> list[list[int]]:
     """The episodes' indices, grouped where their observations and actions are the same throughout."""
-    groups: dict[bytes, list[int]] = {}
-    for index, episode in enumerate(episodes):
-        digest = hashlib.sha256()
-        for array in (*fields_of(episode.obs).values(), episode.action):
-            digest.update(np.ascontiguousarray(array).data)
-        groups.setdefault(digest.digest(), []).append(index)
+    groups: dict[str, list[int]] = {}
+    for index, mark in enumerate(marks(episodes)):
+        groups.setdefault(mark, []).append(index)
     return list(groups.values())
+
+
+def marks(episodes: Sequence[Episode]) -> list[str]:
+    """A short hash of each episode's observations and actions. Checkpoints store these, so it must not change."""
+    digests = [hashlib.sha256() for _ in episodes]
+    for digest, episode in zip(digests, episodes, strict=True):
+        for _, array in (*sorted(fields_of(episode.obs).items()), ("", episode.action)):
+            digest.update(np.ascontiguousarray(array).data)
+    return [digest.hexdigest()[:16] for digest in digests]
+
+
+def find_marked(episodes: Sequence[Episode], trained_on: Collection[str]) -> list[int]:
+    """The indices of the `episodes` whose `marks` are among those of a model's training episodes."""
+    own, known = marks(episodes), set(trained_on)
+    found = [index for index, mark in enumerate(own) if mark in known]
+    # In a small world some short episodes recur by chance. There, one whole set must lie in the other.
+    if 0 < len(found) < len(own) and not known <= set(own) and _meet_by_chance(episodes):
+        return []
+    return found
+
+
+def _meet_by_chance(episodes: Sequence[Episode]) -> bool:
+    steps = _Steps.of(episodes, with_actions=True)
+    return _is_small_world(steps, len(steps.moves) // 2, episodes[0])
 
 
 def find_leaks(episodes: Sequence[Episode], train: Sequence[Episode]) -> list[int]:

@@ -1,7 +1,6 @@
 """The episodes to evaluate on, and the steps that a model counts them in."""
 
 import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,9 +8,10 @@ import numpy as np
 
 from worldgauge.checks.study import no_progress
 from worldgauge.data.episodes import Episodes, fields_of
-from worldgauge.data.splits import find_leaks
+from worldgauge.data.splits import find_leaks, find_marked
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.evaluation.arguments import as_episodes, whole_number
+from worldgauge.models.recalibrated import Recalibrated
 from worldgauge.report.progress import Progress
 
 EPISODES = 30
@@ -51,6 +51,8 @@ class Selection(NamedTuple):
     """Where each stood among those that were given."""
     leaked: list[int]
     """The positions of those that were left out because the model has seen them."""
+    all_seen: bool = False
+    """Whether a reference model is being measured on nothing but its own training episodes."""
 
 
 def select_episodes(
@@ -61,10 +63,13 @@ def select_episodes(
     seed: int,
     shortest: int = 1,
     policy: Any = None,
-    seen: Sequence[Episodes] = (),
+    model: Any = None,
+    train: Any = None,
     progress: Progress = no_progress,
 ) -> Selection:
-    """`count` of the recorded episodes, or as many played in the environment."""
+    """`count` of the recorded episodes, or as many played in the environment, less those that the model has seen."""
+    seen = [] if train is None else [as_episodes("train", train)]
+    seen += [model.fitted_on] if isinstance(model, Recalibrated) else []
     count = None if count is None else whole_number("episodes", count)
     if data is None and env is None:
         raise WorldgaugeError(
@@ -82,6 +87,11 @@ def select_episodes(
         if env is not None:
             _require_same_layout(episodes, _collect(env, 1, max_steps=1))
     leaked = sorted({index for others in seen for index in find_leaks(episodes, others)})
+    known = getattr(model, "training_marks", None)
+    marked = find_marked(episodes, known) if known else []
+    all_seen = len(marked) == len(episodes)
+    if not all_seen:  # whoever gives only those, or tags them as a split, wants the training error
+        leaked = sorted({*leaked, *(index for index in marked if episodes[index].split is None)})
     if len(leaked) == len(episodes):
         raise DataError(
             f"All {len(episodes)} episodes were used to train or recalibrate the model. Evaluate on held-out ones."
@@ -93,7 +103,7 @@ def select_episodes(
         )
     if count is not None and count < len(kept):
         kept = np.sort(np.random.default_rng(seed).choice(kept, count, replace=False))
-    return Selection(episodes[kept], kept, leaked)
+    return Selection(episodes[kept], kept, leaked, all_seen)
 
 
 def _collect(*arguments: Any, **keywords: Any) -> Episodes:

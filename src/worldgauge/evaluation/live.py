@@ -13,7 +13,7 @@ from worldgauge.checks.check import Check
 from worldgauge.checks.study import Study, World
 from worldgauge.data.episodes import Episodes
 from worldgauge.errors import ModelError
-from worldgauge.evaluation.arguments import MOST_PARTICLES, as_episodes, checked_options, number, whole_number
+from worldgauge.evaluation.arguments import MOST_PARTICLES, checked_options, number, whole_number
 from worldgauge.evaluation.assembly import assemble, describe, settings_of
 from worldgauge.evaluation.inputs import ModelSteps, select_episodes
 from worldgauge.evaluation.recalibration import add_calibration_before
@@ -99,8 +99,6 @@ def evaluate(
     skip = steps.skip
     particles = None if particles is None else whole_number("particles", particles, most=MOST_PARTICLES)
     batch = None if batch is None else whole_number("batch", batch)
-    seen = [] if train is None else [as_episodes("train", train)]
-    seen += [model.fitted_on] if isinstance(model, Recalibrated) else []
     env_name = None if env is None else _env_name(env)
 
     with ExitStack() as stack:
@@ -115,7 +113,8 @@ def evaluate(
             seed=options.seed,
             shortest=skip,
             policy=policy,
-            seen=seen,
+            model=model,
+            train=train,
             progress=advance,
         )
         world = World(env, policy, shifts, control, policies)
@@ -129,6 +128,7 @@ def evaluate(
             **describe(selection.episodes),
             "rollouts": study.rollout_count,
             "leaked": selection.leaked,
+            **({"all_seen": True} if selection.all_seen else {}),
         }
         study, results = _run(study, chosen, hired, journal, settings, described["hash"])
         settings |= settings_of(study)

@@ -10,7 +10,7 @@ from worldgauge.checks import suite
 from worldgauge.checks.results import MODEL
 from worldgauge.data.episodes import Episodes
 from worldgauge.errors import WorldgaugeError
-from worldgauge.evaluation.arguments import as_episodes, whole_number
+from worldgauge.evaluation.arguments import whole_number
 from worldgauge.evaluation.inputs import ModelSteps, select_episodes
 from worldgauge.evaluation.live import evaluate
 from worldgauge.evaluation.schedule import default_stride
@@ -91,9 +91,8 @@ class Monitor:
                 whole_number(name, settings[name])
         self._seed = whole_number("seed", self._settings["seed"], least=0)
         policy, train = settings.get("policy"), self._settings.pop("train", None)
-        seen = [] if train is None else [as_episodes("train", train)]
         with isolated(policy, self._seed):
-            chosen = select_episodes(env, data, count=episodes, seed=self._seed, policy=policy, seen=seen)
+            chosen = select_episodes(env, data, count=episodes, seed=self._seed, policy=policy, train=train)
         self.episodes: Episodes = chosen.episodes
         """What every snapshot is measured on."""
 

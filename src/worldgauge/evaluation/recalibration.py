@@ -57,7 +57,13 @@ def recalibrate(
     steps = ModelSteps.of(model, None, context)
     with runner.running():
         held_out = select_episodes(
-            env, data, count=episodes, seed=seed + OWN_EPISODES, shortest=steps.skip, policy=policy
+            env,
+            data,
+            count=episodes,
+            seed=seed + OWN_EPISODES,
+            shortest=steps.skip,
+            policy=policy,
+            model=model,
         )
         study = live_study(
             runner, held_out, steps if runner.takes_clips else replace(steps, horizon=1), Options(seed)

@@ -9,7 +9,7 @@ from typing import Any
 
 from worldgauge.checks.results import Evidence, Finding, Meaning, Pulls, Series, Verdict
 from worldgauge.errors import DataError, WorldgaugeError
-from worldgauge.files import atomic_write
+from worldgauge.files import atomic_write, require_new
 from worldgauge.report.report import Report
 from worldgauge.report.table import to_csv
 from worldgauge.stats.estimate import Estimate
@@ -45,16 +45,7 @@ def _plain(value: Any) -> Any:
 
 def require_free(folder: Path) -> None:
     """Refuse, before the work is done, a folder that cannot take a new report."""
-    if taken := [name for name in (JSON, PAGE, TABLE, UNFINISHED) if (folder / name).exists()]:
-        raise WorldgaugeError(
-            f"{folder} already holds a run ({taken[0]}). Choose another folder, or remove that one."
-        )
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        fault = "is read-only" if nearest.is_dir() else "is a file"
-        raise WorldgaugeError(
-            f"A report cannot be saved in {folder}: {nearest} {fault}. Choose another folder."
-        )
+    require_new(folder, (JSON, PAGE, TABLE, UNFINISHED))
 
 
 def save_report(report: Report, folder: Path) -> Path:

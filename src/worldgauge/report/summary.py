@@ -65,8 +65,16 @@ def scope(report: Report) -> list[str]:
 
 
 def leak(report: Report, most: int) -> str:
+    return seen_in_training(report.data.get("leaked", []), report.data.get("all_seen", False), most)
+
+
+def seen_in_training(leaked: list[int], all_seen: bool, most: int = 12) -> str:
     """A sentence on the episodes that were also in the training data, or ""."""
-    if not (leaked := report.data.get("leaked")):
+    if all_seen:
+        return (
+            "The model was trained on all these episodes, so this is its training error. Give held-out ones."
+        )
+    if not leaked:
         return ""
     were = "was" if len(leaked) == 1 else "were"
     return f"{counted(len(leaked), 'episode')} seen in training {were} left out: {listed(leaked, most)}."

@@ -3,17 +3,16 @@
 import shutil
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-
-import filelock
 
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.report.report import Report
 from worldgauge.report.storage import JSON, PAGE, TABLE, UNFINISHED, require_free, write_report
 from worldgauge.running import packing
 from worldgauge.running.identity import Identity
+from worldgauge.running.locks import holding
 
 _IDENTITY = "identity"
 
@@ -92,19 +91,13 @@ def _is_ours(file: Path) -> bool:
 
 @contextmanager
 def open_journal(folder: Path) -> Iterator[FolderJournal]:
-    """Hold the folder against other runs. The operating system lets go of it if this process dies."""
+    """Hold the folder against other runs."""
     work = folder / UNFINISHED
     if not work.is_dir() or not all(map(_is_ours, work.iterdir())):  # it is removed at the end
         require_free(folder)
     made = [path for path in (folder, *folder.parents) if not path.exists()]
-    work.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(work / "lock")
-    try:
-        lock.acquire(timeout=0)
-    except (filelock.Timeout, FileNotFoundError):
-        raise WorldgaugeError(
-            f"Another run is writing to {folder}. Wait for it, or choose another folder."
-        ) from None
+    held = ExitStack()
+    held.enter_context(holding(folder, f"{UNFINISHED}/lock"))
     journal = FolderJournal(folder)
     try:
         if (folder / JSON).exists() and not journal.holds_work():  # another run finished just now
@@ -114,7 +107,7 @@ def open_journal(folder: Path) -> Iterator[FolderJournal]:
                 draft.unlink()
         yield journal
     finally:
-        lock.release()
+        held.close()
         if journal.finished or not journal.holds_work():
             for file in work.glob("*.npz"):  # the identity goes last, since the rest is of no use without it
                 if file.stem != _IDENTITY:

@@ -4,17 +4,16 @@ import json
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import filelock
 from rich.console import Console
 from rich.text import Text
 
-from worldgauge.errors import DataError, WorldgaugeError
-from worldgauge.files import atomic_write
+from worldgauge.errors import DataError
+from worldgauge.files import atomic_write, require_new
 from worldgauge.report.storage import _plain
 from worldgauge.report.terminal import WIDTH, Screen
 from worldgauge.report.wording import value_and_interval
@@ -82,37 +81,6 @@ def write(file: Path, text: str, overwrite: bool = True) -> None:
     file.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(file, overwrite) as opened:
         opened.write(text.encode(errors="backslashreplace"))
-
-
-@contextmanager
-def holding(folder: Path) -> Iterator[None]:
-    """Keep other runs out of a folder."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(folder / ".lock")
-    try:
-        lock.acquire(timeout=0)
-    except filelock.Timeout:
-        raise WorldgaugeError(
-            f"Another run is writing to {folder}. Wait for it, or choose another folder."
-        ) from None
-    try:
-        yield
-    finally:
-        lock.release()
-
-
-def require_new(folder: str | os.PathLike[str], names: Iterable[str]) -> Path:
-    """Refuse a folder that cannot take these files. Call it before the work is done."""
-    folder = Path(folder).expanduser()
-    if taken := [name for name in names if (folder / name).exists()]:
-        raise WorldgaugeError(
-            f"{folder} already holds {taken[0]}. Choose another folder, or remove that one."
-        )
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        fault = "is read-only" if nearest.is_dir() else "is a file"
-        raise WorldgaugeError(f"Nothing can be saved in {folder}: {nearest} {fault}. Choose another folder.")
-    return folder
 
 
 def save_new(folder: str | os.PathLike[str], files: Mapping[str, str]) -> Path:

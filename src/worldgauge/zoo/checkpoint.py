@@ -1,7 +1,6 @@
 """A trained model on disk: its weights as safetensors, and versioned JSON that says how to build it."""
 
 import json
-import os
 from dataclasses import asdict
 from pathlib import Path
 
@@ -11,27 +10,14 @@ import torch
 import worldgauge
 from worldgauge import zoo
 from worldgauge.data.access import reading
-from worldgauge.errors import DataError, WorldgaugeError
+from worldgauge.errors import DataError
 from worldgauge.files import atomic_write
 from worldgauge.zoo.model import ReferenceModel, best_device
 from worldgauge.zoo.spec import Spec
 
 FORMAT = 1
 CONFIG, WEIGHTS, ALONG_THE_WAY = "config.json", "model.safetensors", "checkpoints"
-
-
-def require_free(folder: Path) -> None:
-    """Refuse, before the work is done, a folder that cannot take a new model."""
-    if taken := [name for name in (CONFIG, WEIGHTS, ALONG_THE_WAY) if (folder / name).exists()]:
-        raise WorldgaugeError(
-            f"{folder} already holds a run ({taken[0]}). Choose another folder, or remove that one."
-        )
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        fault = "is read-only" if nearest.is_dir() else "is a file"
-        raise WorldgaugeError(
-            f"A model cannot be saved in {folder}: {nearest} {fault}. Choose another folder."
-        )
+FILES = (CONFIG, WEIGHTS, ALONG_THE_WAY)
 
 
 def save(model: ReferenceModel, folder: Path) -> None:

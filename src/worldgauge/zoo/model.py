@@ -26,6 +26,11 @@ class ReferenceModel(nn.Module):
         """How it was trained: the seed, the steps taken, the transitions seen and the CPU seconds spent."""
 
     @property
+    def training_marks(self) -> list[str]:
+        """Of the recorded episodes that it was trained on, which lets an evaluation leave them out."""
+        return self.trained.get("episodes", [])
+
+    @property
     def device(self) -> torch.device:
         return self.actions.low.device
 

@@ -15,11 +15,13 @@ import torch
 from torch import Tensor
 
 from worldgauge.data.episodes import Episodes, fields_of
+from worldgauge.data.splits import marks
 from worldgauge.envs.collecting import collect
 from worldgauge.envs.making import EnvLike, env_factory, env_id
 from worldgauge.envs.simulator import Simulator
 from worldgauge.errors import WorldgaugeError
 from worldgauge.evaluation.arguments import as_episodes, whole_number
+from worldgauge.files import require_new
 from worldgauge.planning.space import ActionSpace
 from worldgauge.report.progress import Progress, progress_bars
 from worldgauge.rollout import torch_support
@@ -87,7 +89,7 @@ class Run:
         _require_room(lambda: build(self.config, spec))
         model = build(self.config, spec).to(self.device)
         model.name, model.env = self.name, checkpoint.plain_id(env_id(self.env))
-        model.trained = {"seed": self.seed}
+        model.trained = {"seed": self.seed} | ({} if self.data is None else {"episodes": marks(self.data)})
         self._replay = replay = Replay(model)
         replay.add(first)
         for batch in batches:
@@ -180,7 +182,7 @@ def execute(
             "There is nothing to train on. Give env= (such as 'Pendulum-v1'), data=, or both."
         )
     if out is not None:
-        checkpoint.require_free(out)
+        out = require_new(out, checkpoint.FILES)
     elif config.checkpoints:
         raise WorldgaugeError(f"checkpoints is {config.checkpoints}, but they have no folder. Give out=.")
     episodes = None if data is None else as_episodes("data", data)

@@ -154,8 +154,9 @@ def _on_recorded(sample: Sample, arena: Arena | None) -> _Trial:
     if policy_head(sample.study) is None or not follows_head(sample):
         note = "against the returns of a policy that it may not describe"
         reason = (
-            "A value belongs to a policy, and another may have played these episodes. Give env=, and "
-            "either fill the policy head in observe or give that policy as policy=."
+            "A value belongs to a policy, and another may have played these episodes. "
+            f"{'Either' if sample.study.world.env is not None else 'Give env=, and either'} fill the policy head "
+            "in observe, or give that policy as policy=."
         )
         trial = _trial(sample, "the recorded actions", note=note)
         return trial if arena and _fits_no_policy(trial, sample, arena) else _withheld(reason, trial)

@@ -26,17 +26,17 @@ from worldgauge.evaluation.arguments import as_episodes, number, whole_number
 from worldgauge.evaluation.inputs import EPISODES, ModelSteps, Selection, select_episodes
 from worldgauge.evaluation.live import _env_name, _name
 from worldgauge.evaluation.schedule import live_study
+from worldgauge.files import require_new
 from worldgauge.planning import Control
 from worldgauge.planning.settings import as_control
 from worldgauge.report.progress import progress_bars
-from worldgauge.report.wording import listed
+from worldgauge.report.summary import seen_in_training
 from worldgauge.rollout.runner import Runner
 from worldgauge.studies.diagnosis.diagnosis import FILES, Diagnosis
 from worldgauge.studies.diagnosis.explaining import Explaining
 from worldgauge.studies.diagnosis.games import Games
 from worldgauge.studies.diagnosis.inquiry import Inquiry
 from worldgauge.studies.diagnosis.one_step import MOST_ROWS
-from worldgauge.studies.showing import require_new
 
 MAX_STEPS = 200
 MOST_RECORDED = 100
@@ -93,13 +93,11 @@ def diagnose(
         advance = stack.enter_context(progress_bars(progress))
         stack.enter_context(runner.running())
         limit = settings.max_steps or (MAX_STEPS if env is None else _time_limit(env, steps))
-        selection = _reference(env, data, trained, episodes, policy, limit, steps, options.seed)
+        selection = _reference(model, env, data, trained, episodes, policy, limit, steps, options.seed)
         world = World(env, policy, control=control)
         study = live_study(runner, selection, steps, options, batch=batch, world=world, progress=advance)
         _require_evidence(study, settings, control is not None)
-        notes = [f"Left out as seen in training: episodes {listed(selection.leaked, 12)}."] * bool(
-            selection.leaked
-        )
+        notes = [leak] if (leak := seen_in_training(selection.leaked, selection.all_seen)) else []
         games = None
         if env is not None:
             try:
@@ -176,6 +174,7 @@ def _time_limit(env: Any, steps: ModelSteps) -> int:
 
 
 def _reference(
+    model: Any,
     env: Any,
     data: Any,
     train: Episodes | None,
@@ -204,9 +203,15 @@ def _reference(
                 f"train does not fit: its shapes are {ours}, and those of the other episodes {theirs}. Give "
                 "episodes of the same world."
             )
-    seen = [] if train is None else [train]
     return select_episodes(
-        env, data, count=count or MOST_RECORDED, seed=seed, shortest=steps.skip, policy=policy, seen=seen
+        env,
+        data,
+        count=count or MOST_RECORDED,
+        seed=seed,
+        shortest=steps.skip,
+        policy=policy,
+        model=model,
+        train=train,
     )
 
 

@@ -15,12 +15,13 @@ from worldgauge.evaluation.live import evaluate
 from worldgauge.report import storage
 from worldgauge.report.progress import progress_bars
 from worldgauge.report.report import MissingMeasure, Report
+from worldgauge.running.locks import holding
 from worldgauge.studies.curves import Curve
 from worldgauge.studies.experiments.arms import Arm, Setup
 from worldgauge.studies.experiments.plan import ARMS, Experiment, edits
 from worldgauge.studies.experiments.record import JSON, PAGE, ExperimentResult, Trial, load_experiment
 from worldgauge.studies.matching import Obstacles, require_alike
-from worldgauge.studies.showing import holding, write
+from worldgauge.studies.showing import write
 
 
 def run_experiment(

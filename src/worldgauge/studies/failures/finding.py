@@ -17,13 +17,15 @@ from worldgauge.checks.suite import require_known
 from worldgauge.data.episodes import Episodes
 from worldgauge.envs.branching import Brancher, NotReproducible
 from worldgauge.errors import DataError, WorldgaugeError
-from worldgauge.evaluation.arguments import MOST_PARTICLES, as_episodes, whole_number
+from worldgauge.evaluation.arguments import MOST_PARTICLES, whole_number
 from worldgauge.evaluation.assembly import describe
 from worldgauge.evaluation.inputs import ModelSteps, select_episodes
 from worldgauge.evaluation.live import _env_name, _name
 from worldgauge.evaluation.schedule import live_study
+from worldgauge.files import require_new
 from worldgauge.report.progress import progress_bars
-from worldgauge.report.wording import counted, listed
+from worldgauge.report.summary import seen_in_training
+from worldgauge.report.wording import counted
 from worldgauge.rollout.engine import roll_out
 from worldgauge.rollout.runner import Runner
 from worldgauge.studies.failures.judging import Judge
@@ -32,7 +34,6 @@ from worldgauge.studies.failures.result import FILES, Failures
 from worldgauge.studies.failures.sampling import Sampler
 from worldgauge.studies.failures.search import search
 from worldgauge.studies.failures.starts import Gauge, Starts, require_head
-from worldgauge.studies.showing import require_new
 
 EPISODES = 60
 
@@ -91,7 +92,8 @@ def find_failures(
             seed=seed,
             shortest=steps.skip,
             policy=policy,
-            seen=[] if train is None else [as_episodes("train", train)],
+            model=model,
+            train=train,
             progress=advance,
         )
         study = live_study(
@@ -113,9 +115,7 @@ def find_failures(
         searched, held_out = (starts[starts.unit % 2 == half] for half in (0, 1))
         if not len(searched) or not len(held_out):
             raise DataError(f"Only one half of the episodes reaches step {ahead * steps.skip}. Lower step=.")
-        notes = []
-        if selection.leaked:
-            notes.append(f"Left out as seen in training: episodes {listed(selection.leaked, 12)}.")
+        notes = [leak] if (leak := seen_in_training(selection.leaked, selection.all_seen)) else []
         if gauge.not_finite:
             notes.append(
                 f"{counted(gauge.not_finite, 'prediction')} were not finite. Each counts as 100 standard deviations off."

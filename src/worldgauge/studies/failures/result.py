@@ -10,6 +10,7 @@ from rich.text import Text
 
 from worldgauge.data.episodes import STEP_FIELDS, Episodes
 from worldgauge.data.loading import load_episodes
+from worldgauge.files import require_new
 from worldgauge.report.storage import _estimate, _exhibit
 from worldgauge.report.terminal import Screen
 from worldgauge.stats.estimate import Estimate
@@ -17,7 +18,7 @@ from worldgauge.studies.failures import views
 from worldgauge.studies.failures.confirming import Test
 from worldgauge.studies.failures.examples import Example
 from worldgauge.studies.failures.regions import Condition, Feature, Region
-from worldgauge.studies.showing import Shown, as_json, require_new, save_new, stored_json
+from worldgauge.studies.showing import Shown, as_json, save_new, stored_json
 
 FORMAT = 1
 JSON, PAGE, EXAMPLES = FILES = "failures.json", "failures.html", "examples.npz"

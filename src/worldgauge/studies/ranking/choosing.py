@@ -21,6 +21,7 @@ from worldgauge.errors import ModelError, WorldgaugeError
 from worldgauge.evaluation.arguments import number, whole_number
 from worldgauge.evaluation.inputs import Selection
 from worldgauge.evaluation.live import _env_name
+from worldgauge.files import require_new
 from worldgauge.planning import Played
 from worldgauge.planning.settings import as_control
 from worldgauge.report.progress import Progress, progress_bars
@@ -29,7 +30,6 @@ from worldgauge.studies.ranking.ordering import Table, order
 from worldgauge.studies.ranking.result import FILES, Cost, Ranking
 from worldgauge.studies.ranking.trials import STREAM, Trials
 from worldgauge.studies.roster import Load, Roster, roster_of
-from worldgauge.studies.showing import require_new
 
 EPISODES, BRANCHED_EPISODES = 20, 24
 

@@ -10,11 +10,13 @@ from worldgauge.envs.remembering import remembering
 from worldgauge.errors import ModelError
 from worldgauge.evaluation.arguments import as_episodes, whole_number
 from worldgauge.evaluation.live import evaluate
+from worldgauge.files import require_new
 from worldgauge.report import storage
 from worldgauge.report.progress import progress_bars
+from worldgauge.running.locks import holding
 from worldgauge.studies.experiments.plan import SETTINGS
 from worldgauge.studies.roster import Load
-from worldgauge.studies.showing import holding, require_new, write
+from worldgauge.studies.showing import write
 from worldgauge.studies.sweeping.result import JSON, PAGE, Row, Sweep, load_sweep
 from worldgauge.studies.sweeping.resuming import is_done, shared_episodes
 from worldgauge.studies.sweeping.tasks import Task, folder_name, tasks_of
