@@ -127,7 +127,8 @@ def _row_problems(first: Trial, trial: Any, random: bool) -> Iterator[str]:
     if random:
         copies = [trial(np.zeros_like(_ROWS), seed).arrays() for seed in range(3)]
         alike = not any(
-            first_difference(run, {place: array[:1] for place, array in run.items()}) for run in copies
+            first_difference(run, {place: array[np.zeros_like(_ROWS)] for place, array in run.items()})
+            for run in copies
         )
         if alike and any(first_difference(copies[0], run) for run in copies[1:]):
             yield "All its batch rows share one random draw, so particles never part. Draw for each row."
