@@ -81,8 +81,9 @@ def test_one_episode_gives_values_and_no_verdict():
 
 def test_a_model_with_no_decoder_plans_to_a_goal():
     assert "objective" in quick(Encoder()).skipped["control"]
-    report = quick(Encoder(), objective=Goal(np.array([1.0, 0.0])), effort=0.2)
-    assert min(gain(report), gain(report, "simulator")) > 0
+    planner, goal = CEM(horizon=5, candidates=8, iterations=2), Goal(np.array([1.0, 0.0]))
+    report = quick(Encoder(), planner=planner, objective=goal, max_steps=None, effort=0.2)
+    assert min(gain(report), gain(report, "simulator")) > 10
     assert not report.findings
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import gymnasium
 import numpy as np
 import pytest
+from scipy import stats
 
 from tests.envs.worlds import Counter, Walk, latest
 from worldgauge.data.episodes import Episode, fields_of
@@ -276,3 +277,14 @@ def test_fresh_noise_reaches_the_generator_that_a_space_had_at_the_checkpoint():
     space.seed(1)
     saved.restore(5)
     assert (space.sample() == expected).all()
+
+
+@pytest.mark.parametrize("bits", [np.random.PCG64, np.random.Philox])
+def test_neighbouring_seeds_and_generators_get_unrelated_noise(bits):
+    generators, draws = [np.random.Generator(bits(0)) for _ in range(2)], []
+    for seed in range(2000):
+        reseed(generators, seed)
+        draws.append(np.concatenate([generator.random(2) for generator in generators]))
+    assert stats.kstest(np.ravel(draws), "uniform").pvalue > 0.001
+    columns = np.hstack([draws[:-1], draws[1:]])
+    assert np.abs(np.corrcoef(columns.T) - np.eye(8)).max() < 0.09

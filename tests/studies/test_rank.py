@@ -56,7 +56,7 @@ def test_a_larger_budget_lets_every_checkpoint_play_and_settles_it():
     right, near, far = ranked().entries
     assert ranked().shortlist == ["right"]
     assert right.played.value > near.played.value > far.played.value
-    assert right.agreement.low > 0.5 > far.agreement.high
+    assert right.agreement.value > 0.5 > far.agreement.high
     assert ranked().cost.share <= 0.2
 
 

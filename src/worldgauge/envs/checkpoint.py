@@ -8,6 +8,7 @@ intact, covers wrappers as it covers the environment, and is several times as fa
 import copy
 import enum
 import functools
+import hashlib
 import logging
 import pathlib
 import random
@@ -36,7 +37,7 @@ class _Kind(NamedTuple):
     save: Callable[[Any], Any] | None = None
     load: Callable[[Any, Any], Any] | None = None
     children: Callable[[Any], Iterable] | None = None
-    reseed: Callable[[Any, np.random.Generator], Any] | None = None
+    reseed: Callable[[Any, int], Any] | None = None
 
 
 class Checkpoint:
@@ -70,10 +71,20 @@ def reseed(env: Any, seed: int) -> None:
 
 
 def _reseed(items: Iterable[tuple[Any, _Kind]], seed: int) -> None:
-    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(2,)))
-    for item, kind in items:
-        if kind.reseed:
-            kind.reseed(item, rng)
+    # This runs for every plan, and NumPy's own seeding costs as much as several steps of a quick simulator.
+    for number, (item, give) in enumerate((item, kind.reseed) for item, kind in items if kind.reseed):
+        give(item, int.from_bytes(hashlib.sha256(b"%d %d" % (seed, number)).digest()))
+
+
+def _seed_bits(bits: np.random.BitGenerator, entropy: int) -> None:
+    if type(bits) is not np.random.PCG64:
+        bits.state = type(bits)(entropy).state
+        return
+    state: Any = {
+        "state": entropy >> 128,
+        "inc": entropy % 2**128 | 1,
+    }  # any odd increment gives a full period
+    bits.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
 
 
 def _reachable(root: Any) -> Iterator[tuple[Any, _Kind]]:
@@ -138,20 +149,13 @@ _KINDS: tuple[tuple[Any, _Kind], ...] = (
     ((tuple, frozenset), _Kind(children=iter)),
     (np.ndarray, _Kind(np.copy, _load_array, lambda item: item.flat if item.dtype == object else ())),
     (np.random.Generator, _Kind(children=lambda item: (item.bit_generator,))),
-    (
-        np.random.BitGenerator,
-        _Kind(
-            lambda bits: bits.state,
-            _load_bits,
-            reseed=lambda bits, rng: _load_bits(bits, type(bits)(rng.integers(2**63)).state),
-        ),
-    ),
+    (np.random.BitGenerator, _Kind(lambda bits: bits.state, _load_bits, reseed=_seed_bits)),
     (
         np.random.RandomState,
         _Kind(
             lambda item: item.get_state(legacy=False),
             lambda item, saved: item.set_state(saved),
-            reseed=lambda item, rng: item.seed(rng.integers(2**32)),
+            reseed=lambda item, seed: item.seed(seed % 2**32),
         ),
     ),
     (
@@ -159,7 +163,7 @@ _KINDS: tuple[tuple[Any, _Kind], ...] = (
         _Kind(
             random.Random.getstate,
             random.Random.setstate,
-            reseed=lambda item, rng: item.seed(int(rng.integers(2**63))),
+            reseed=random.Random.seed,
         ),
     ),
     # Seeding a space gives it a new generator, so which one it has is state too.

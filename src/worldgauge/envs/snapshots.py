@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -92,7 +93,8 @@ class Branches:
             outcomes += run
             if len(run) < horizon:
                 outcomes += [(run[-1] if run else start.outcome)._replace(reward=0.0)] * (horizon - len(run))
-        obs, *scalars = zip(*outcomes, strict=True)
+        # Not `zip(*outcomes)`, whose thousands of iterators set off the garbage collector.
+        obs, *scalars = (list(map(itemgetter(field), outcomes)) for field in range(len(Outcome._fields)))
         shape = (len(runs), horizon)
         reward, terminated, truncated = (np.array(column).reshape(shape) for column in scalars)
         stacked = map_obs(lambda part: part.reshape(*shape, *part.shape[1:]), stack(obs))

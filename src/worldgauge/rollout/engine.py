@@ -111,8 +111,8 @@ class _Pass:
     def run(self, teacher_forced: bool) -> Iterator[Rollouts]:
         runner, block, schedule = self.runner, self.block, self.schedule
         starts, forced = (_Queue(schedule.batch // schedule.particles) for _ in range(2))
-        state = None
-        for time in range(block.lengths[0] + 1):
+        state, covers = None, schedule.covers(np.arange(block.lengths[0] + 1))
+        for time, covered in enumerate(covers):
             state, posterior = self._observe(state, time)
             if starts.last and starts.last.time == time - 1:
                 starts.last.posterior = posterior
@@ -120,7 +120,6 @@ class _Pass:
             if not going_on:
                 break
             rows = np.arange(going_on * schedule.particles)
-            covered = schedule.covers(np.array(time))
             if covered[0] or (teacher_forced and covered.any()):
                 kept = runner.select(state, rows)
                 moment = _Moment(time, going_on, kept, runner.signature(kept))

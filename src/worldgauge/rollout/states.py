@@ -56,6 +56,8 @@ def has_rows(leaf: Any) -> bool:
 
 
 def map_rows(function: Callable[[Any], Any], state: State) -> State:
+    if type(state) is np.ndarray and state.ndim:  # the usual case, and called for every step
+        return function(state)
     leaves, structure = flatten(state)
     return structure.unflatten([function(leaf) if has_rows(leaf) else leaf for leaf in leaves])
 

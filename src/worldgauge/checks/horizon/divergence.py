@@ -56,9 +56,12 @@ class Divergence(Tallier):
                 for values in (part.mean, part.variance) if part.has_density else (part.mean,):
                     if not np.isfinite(values.sum()):
                         broken |= ~np.isfinite(step.particles.group(values)).all(-1)
-        new = np.stack([broken, broken | self._out_of_range(step)], axis=-1)
-        self._flags |= new if step.particles.alive is None else new & step.particles.alive[..., None]
-        self.sums.add("diverged", step.rows, self._flags.mean(1), step.index)
+        lost = broken | self._out_of_range(step)
+        if lost.any():
+            new = np.stack([broken, lost], axis=-1)
+            self._flags |= new if step.particles.alive is None else new & step.particles.alive[..., None]
+        shares = self._flags.mean(1) if self._flags.any() else np.zeros((len(lost), 2))
+        self.sums.add("diverged", step.rows, shares, step.index)
 
     def _out_of_range(self, step: Step) -> np.ndarray | bool:
         if step.prediction.obs is None:
