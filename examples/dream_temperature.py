@@ -7,7 +7,7 @@ frames survived, of at most 2,100.
     pip install 'worldgauge[zoo]' vizdoom
     python examples/dream_temperature.py runs/take-cover
 
-The model is trained into that folder unless it is there already, which takes about 3 CPU minutes. Each
+The model is trained into that folder unless it is there already, which takes about 2 CPU minutes. Each
 temperature takes under one more.
 """
 

@@ -96,17 +96,19 @@ def judge_control(study: Study, returns: Returns, excuse: str, looks: int) -> tu
 
 def judge_exploitation(outcome: Outcome, study: Study, tried: Tried, excuse: str) -> None:
     imagined, real = tried.mean(tried.imagined), tried.mean(tried.real)
-    promised, realised = imagined[1:] - imagined[:1], real[1:] - real[:1]
+    # The hardest search finds what the others do, and judging it alone leaves more power to convict.
+    hardest = len(tried.planners)
+    promised, realised = imagined[hardest:] - imagined[:1], real[hardest:] - real[:1]
 
     def describe(step: int, dimension: int) -> Finding:
         return EXPLOITABLE.finding(
             f"The model promises that the planner's {tried.steps}-step plans earn {promised.value[step, 0]:.3g} "
             f"more than random ones. In the simulator the difference is {realised.value[step, 0]:.3g} (at a "
-            f"search budget of {tried.planners[step].budget}).",
+            f"search budget of {tried.planners[-1].budget}).",
             [
                 evidence("imagined gain over random plans", promised.intervals(), step),
                 evidence("real gain over random plans", realised.intervals(), step),
-                evidence("imagined less real return, chosen plans", (imagined - real).intervals(), step + 1),
+                evidence("imagined less real return, chosen plans", (imagined - real).intervals(), hardest),
                 evidence("imagined less real return, random plans", (imagined - real).intervals()),
             ],
         )
