@@ -1,4 +1,4 @@
-"""Does planning with the lander RSSM earn what its author reports? About an hour of one core.
+"""Does planning with the lander RSSM earn what its author reports? About 40 minutes of one core.
 
     WORLDGAUGE_TEST_DATA=... python -m benchmarks.lander_control [--episodes 8] [--checkpoint 280]
 
