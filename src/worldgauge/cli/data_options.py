@@ -1,5 +1,6 @@
 """The options that say how to read episodes, for every command that takes them."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -37,6 +38,14 @@ Angles = Annotated[
     _option("--angles", "COLUMNS", "The elements that are angles in radians and wrap, by name or index."),
 ]
 OpenLoop = Annotated[bool, _option("--open-loop", None, "The actions did not react to the observations.")]
+
+
+_NAMES = ("format", "obs", "action", "reward", "episode", "first", "terminated", "angles", "open_loop")
+
+
+def among(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The options above out of a command's `locals()`, as `load_data` takes them."""
+    return {name: arguments[name] for name in _NAMES if name in arguments}
 
 
 def load_data(

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 import typer
 
 import worldgauge
+from worldgauge.cli import checkpoints, output, settings, studying, targets
 from worldgauge.cli import data_options as reading
-from worldgauge.cli import output, studying, targets
 from worldgauge.cli.studying import option
 
 
@@ -24,9 +24,7 @@ def diagnose(
     train: Annotated[
         Path | None, option("PATH", "The training episodes, which say what is near the data.")
     ] = None,
-    control: Annotated[
-        str | None, option("PLANNER", "A planner's name, or FILE:NAME of a planner or a wg.planning.Control.")
-    ] = None,
+    control: checkpoints.Control = None,
     quick: Annotated[bool, typer.Option("--quick", help="Plan no whole episodes in the simulator.")] = False,
     baseline: Annotated[str | None, option("FILE:NAME", "The drafted experiment's baseline arm.")] = None,
     treatment: Annotated[str | None, option("FILE:NAME", "The drafted experiment's treatment arm.")] = None,
@@ -39,7 +37,7 @@ def diagnose(
         int | None, option("N", "The steps in a plan that is tried. [default: the planner's]")
     ] = None,
     context: studying.Context = None,
-    discount: Annotated[float | None, option("X", "For returns and values. [default: the model's]")] = None,
+    discount: settings.Discount = None,
     batch: studying.Batch = None,
     name: Annotated[str | None, option("TEXT", "What the page calls the model.")] = None,
     seed: targets.Seed = 0,
@@ -58,16 +56,7 @@ def diagnose(
 
     if out:
         require_new(out, FILES)
-    columns: dict[str, Any] = dict(  # noqa: C408
-        format=format,
-        obs=obs,
-        action=action,
-        reward=reward,
-        episode=episode,
-        first=first,
-        terminated=terminated,
-        angles=angles,
-    )
+    columns = reading.among(locals())
     with output.quiet_stdout():
         loaded, world = targets.load_model_and_env(model, env, data is not None)
         result = worldgauge.diagnose(
@@ -75,7 +64,7 @@ def diagnose(
             env=world,
             data=data and reading.load_data(data, **columns),
             train=train and reading.load_data(train, **columns),
-            control=targets.load_object(control) if control and ":" in control else control,
+            control=checkpoints.control_of(control),
             episodes=episodes,
             policy=policy and targets.load_policy(policy),
             horizon=horizon,

@@ -1,6 +1,6 @@
 """`worldgauge evaluate`"""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -55,14 +55,7 @@ def evaluate(
     gates = output.gate_codes(fail_on)
     if gpus and not ray:
         raise WorldgaugeError("--gpus is for workers on a Ray cluster. Give --ray too, or leave it out.")
-    columns: dict[str, Any] = {
-        "obs": obs,
-        "action": action,
-        "reward": reward,
-        "episode": episode,
-        "first": first,
-    }
-    columns |= {"format": format, "terminated": terminated, "angles": angles, "open_loop": open_loop}
+    columns = reading.among(locals())
     with output.quiet_stdout():
         loaded, world = targets.load_model_and_env(model, env, data is not None)
         report = worldgauge.evaluate(

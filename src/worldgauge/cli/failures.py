@@ -1,13 +1,12 @@
 """`worldgauge failures`"""
 
-from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 import worldgauge
 from worldgauge.cli import data_options as reading
-from worldgauge.cli import output, studying, targets
+from worldgauge.cli import output, settings, studying, targets
 from worldgauge.cli.studying import option
 
 
@@ -36,12 +35,10 @@ def failures(
     ] = None,
     policy: studying.Policy = None,
     shifts: Annotated[str | None, option("FILE:NAME", "A list of wg.shifts to search under too.")] = None,
-    train: Annotated[Path | None, option("PATH", "The training episodes, which are left out.")] = None,
+    train: settings.Train = None,
     horizon: Annotated[int | None, option("N", "The steps in an example's rollout. [default: 25]")] = None,
     context: studying.Context = None,
-    stride: Annotated[
-        int | None, option("N", "The steps between starts. [default: 1, more on large data]")
-    ] = None,
+    stride: settings.Stride = None,
     particles: studying.Particles = None,
     batch: studying.Batch = None,
     name: Annotated[str | None, option("TEXT", "What the page calls the model.")] = None,
@@ -57,14 +54,7 @@ def failures(
     open_loop: reading.OpenLoop = False,
 ) -> None:
     """Find the regions in which a model fails, and confirm them on other episodes."""
-    columns: dict[str, Any] = {"obs": obs, "action": action, "reward": reward, "episode": episode}
-    columns |= {
-        "first": first,
-        "format": format,
-        "terminated": terminated,
-        "angles": angles,
-        "open_loop": open_loop,
-    }
+    columns = reading.among(locals())
     with output.quiet_stdout():
         loaded, world = targets.load_model_and_env(model, env, data is not None)
         result = worldgauge.find_failures(

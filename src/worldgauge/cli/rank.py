@@ -6,8 +6,7 @@ import typer
 
 import worldgauge
 from worldgauge.cli import checkpoints as finding
-from worldgauge.cli import output, studying, targets
-from worldgauge.cli.studying import option
+from worldgauge.cli import output, settings, studying, targets
 
 
 def rank(
@@ -17,7 +16,7 @@ def rank(
     control: finding.Control = None,
     budget: Annotated[float, typer.Option(help="The share of the closed-loop sweep's work to spend.")] = 0.05,
     context: studying.Context = None,
-    discount: Annotated[float | None, option("X", "For returns and values. [default: the model's]")] = None,
+    discount: settings.Discount = None,
     batch: studying.Batch = None,
     seed: targets.Seed = 0,
     out: studying.Out = None,

@@ -1,7 +1,7 @@
 """`worldgauge sweep`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -48,14 +48,7 @@ def sweep(
     open_loop: reading.OpenLoop = False,
 ) -> None:
     """Evaluate many checkpoints in many environments."""
-    columns: dict[str, Any] = {"obs": obs, "action": action, "reward": reward, "episode": episode}
-    columns |= {
-        "first": first,
-        "format": format,
-        "terminated": terminated,
-        "angles": angles,
-        "open_loop": open_loop,
-    }
+    columns = reading.among(locals())
     with output.quiet_stdout():
         result = worldgauge.sweep(
             finding.find(checkpoints, load),

@@ -80,10 +80,8 @@ def _seed_bits(bits: np.random.BitGenerator, entropy: int) -> None:
     if type(bits) is not np.random.PCG64:
         bits.state = type(bits)(entropy).state
         return
-    state: Any = {
-        "state": entropy >> 128,
-        "inc": entropy % 2**128 | 1,
-    }  # any odd increment gives a full period
+    # Any odd increment gives a full period.
+    state: Any = {"state": entropy >> 128, "inc": entropy % 2**128 | 1}
     bits.state = {"bit_generator": "PCG64", "state": state, "has_uint32": 0, "uinteger": 0}
 
 

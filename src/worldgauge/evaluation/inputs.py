@@ -31,13 +31,19 @@ class ModelSteps:
         cls, model: Any, horizon: int | None, context: int | None, stride: int | None = None
     ) -> "ModelSteps":
         skip = whole_number("The model's frame_skip", _declared(model, "frame_skip"))
-        for name, steps in (("horizon", horizon), ("stride", stride)):
-            if steps is not None and whole_number(name, steps) % skip:
-                raise WorldgaugeError(
-                    f"{name} is {steps}, but the model takes {skip} steps at once. Give a multiple of {skip}."
-                )
+        ahead = max(1, HORIZON // skip) if horizon is None else in_model_steps("horizon", horizon, skip)
+        stride = None if stride is None else in_model_steps("stride", stride, skip)
         context = whole_number("context", _declared(model, "context") if context is None else context)
-        return cls(skip, max(1, int(horizon or HORIZON) // skip), context, stride and int(stride) // skip)
+        return cls(skip, ahead, context, stride)
+
+
+def in_model_steps(name: str, steps: int, skip: int) -> int:
+    """From a setting in the environment's steps."""
+    if whole_number(name, steps) % skip:
+        raise WorldgaugeError(
+            f"{name} is {steps}, but the model takes {skip} steps at once. Give a multiple of {skip}."
+        )
+    return int(steps) // skip
 
 
 def _declared(model: Any, name: str) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 from worldgauge.checks.results import Evidence, Finding, Meaning, Pulls, Series, Verdict
 from worldgauge.errors import DataError, WorldgaugeError
-from worldgauge.files import atomic_write, require_new
+from worldgauge.files import atomic_write, require_new, stored_file
 from worldgauge.report.report import Report
 from worldgauge.report.table import to_csv
 from worldgauge.stats.estimate import Estimate
@@ -69,8 +69,7 @@ def write_report(report: Report, folder: Path, overwrite: bool = True) -> None:
 
 def load_report(path: str | os.PathLike[str]) -> Report:
     """Open a saved report, given its folder or its report.json."""
-    path = Path(path).expanduser()
-    file = path / JSON if path.is_dir() else path
+    file = stored_file(path, JSON)
     try:
         stored = json.loads(file.read_bytes())
     except OSError as error:

@@ -25,6 +25,7 @@ from worldgauge.files import require_new
 from worldgauge.planning.space import ActionSpace
 from worldgauge.report.progress import Progress, progress_bars
 from worldgauge.rollout import torch_support
+from worldgauge.running.memory import is_out_of_memory
 from worldgauge.zoo import checkpoint
 from worldgauge.zoo.explorer import Explorer
 from worldgauge.zoo.model import ReferenceModel, best_device
@@ -200,10 +201,7 @@ def _named_lack_of_memory() -> Iterator[None]:
     try:
         yield
     except (MemoryError, RuntimeError) as error:
-        # On a CPU, PyTorch raises a plain RuntimeError.
-        if not (
-            isinstance(error, MemoryError | torch.cuda.OutOfMemoryError) or "allocate memory" in str(error)
-        ):
+        if not is_out_of_memory(error):
             raise
         raise WorldgaugeError(
             f"Training ran out of memory ({error}). Lower the batch, the episodes or frame_size."

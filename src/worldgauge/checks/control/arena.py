@@ -6,9 +6,10 @@ from functools import partial
 
 import numpy as np
 
-from worldgauge.checks.control.budget import Budget, Run
+from worldgauge.checks.control.budget import Budget, Run, step_work
 from worldgauge.checks.results import MODEL
 from worldgauge.checks.study import Study
+from worldgauge.envs.branching import Brancher
 from worldgauge.envs.collecting import reset_seeds
 from worldgauge.envs.making import env_factory
 from worldgauge.envs.simulator import Simulator
@@ -64,6 +65,13 @@ class Arena:
     def play(self, label: str, run: Run, **changes: object) -> Played:
         """Every run starts the same generators, so two that score plans alike take the same actions."""
         return self._play(label, run.planner, run.steps, replace(self.problem, **changes))  # type: ignore[arg-type]
+
+    def budget(self, brancher: Brancher | None, effort: float) -> Budget:
+        """For these episodes, with the time limit that the environment declares."""
+        study, space, count = self.study, self.problem.space, len(self.episodes)
+        with closing(Simulator(env_factory(study.world.env)())) as simulator:
+            limit, work = simulator.max_steps, step_work(study, simulator)
+        return Budget(study, space, count, self.particles, self.uses_value, work, brancher, effort, limit)
 
     def play_at_random(self, steps: int | None) -> Played:
         return self._play("random actions", None, steps, self.problem)

@@ -12,7 +12,7 @@ from typing import Any
 from worldgauge.checks.study import Study
 from worldgauge.envs.branching import Brancher
 from worldgauge.envs.simulator import Simulator
-from worldgauge.planning import CEM, MPPI, ActionSpace, OwnPolicy, Planner, RandomShooting, TreeSearch
+from worldgauge.planning import CEM, MPPI, ActionSpace, OwnPolicy, Planner, Played, RandomShooting, TreeSearch
 from worldgauge.planning.sampling import Sampling
 from worldgauge.planning.tree import WAVE
 
@@ -55,6 +55,12 @@ class Budget:
     effort: float
     limit: int
     """The step at which the environment truncates an episode."""
+
+    def with_kept_limit(self, played: Played, steps: int) -> "Budget":
+        """An environment may keep a time limit that it does not declare. `played` was cut off at `steps`."""
+        pairs = zip(played.episodes, played.cut, strict=True)
+        timed_out = [len(episode) for episode, cut in pairs if not (cut or episode.terminated)]
+        return replace(self, limit=max(timed_out, default=max(self.limit, steps)))
 
     def headline(self, given: Planner | str | None, steps: int, may_cut: bool) -> Run:
         """A planner that the user made is run as it is."""

@@ -1,7 +1,7 @@
 """Does planning with the model earn real return?"""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -34,8 +34,6 @@ from worldgauge.checks.study import Study
 from worldgauge.data.episodes import Episode
 from worldgauge.distributions import Distribution
 from worldgauge.envs.branching import Brancher, NotReproducible
-from worldgauge.envs.making import env_factory
-from worldgauge.envs.simulator import Simulator
 from worldgauge.errors import WorldgaugeError
 from worldgauge.planning import Control, Goal, OwnPolicy, Planner, Played, TreeSearch
 from worldgauge.planning.objectives import ObjectiveError, as_objective
@@ -100,30 +98,11 @@ class _Control:
         self.study, self.gathered, self.outcome, self.unbranched = study, gathered, Outcome(), unbranched
         self.settings = settings = as_control(study.world.control)
         self.arena = arena = Arena.of(study, settings)
-        episodes, space = len(arena.episodes), arena.problem.space
-        with closing(Simulator(env_factory(study.world.env)())) as simulator:
-            limit, step_work = simulator.max_steps, control_budget.step_work(study, simulator)
-        self.steps = settings.max_steps or min(limit, control_budget.most_steps(study, episodes))
-        self.random = self.arena.play_at_random(self.steps)
-        # An environment may keep a time limit that it does not declare.
-        timed_out = [
-            len(e)
-            for e, cut in zip(self.random.episodes, self.random.cut, strict=True)
-            if not (cut or e.terminated)
-        ]
-        limit = max(timed_out, default=max(limit, self.steps))
-        self.steps = min(self.steps, limit)
-        self.budget = Budget(
-            study,
-            space,
-            episodes,
-            arena.particles,
-            arena.uses_value,
-            step_work,
-            brancher,
-            settings.effort,
-            limit,
-        )
+        budget = arena.budget(brancher, settings.effort)
+        steps = settings.max_steps or min(budget.limit, control_budget.most_steps(study, budget.episodes))
+        self.random = arena.play_at_random(steps)
+        self.budget = budget.with_kept_limit(self.random, steps)
+        self.steps = min(steps, self.budget.limit)
 
     def run(self) -> Outcome:
         study, settings, arena = self.study, self.settings, self.arena

@@ -75,7 +75,7 @@ def score(
             "target their index as start=."
         )
     if out is not None:
-        require_free(Path(out).expanduser())
+        require_free(Path(out))
     first = target[0] if isinstance(target, list | tuple) and target else target
     episodes = as_episodes("target", target) if isinstance(first, Episode | Episodes) else None
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from rich.text import Text
 
+from worldgauge.files import stored_file
 from worldgauge.report.storage import _estimate, _number
 from worldgauge.report.terminal import Screen
 from worldgauge.stats.estimate import Estimate
@@ -86,8 +87,7 @@ class Diagnosis(Shown):
 
 def load_diagnosis(path: str | os.PathLike[str]) -> Diagnosis:
     """Open a saved diagnosis, given its folder or its diagnosis.json."""
-    path = Path(path).expanduser()
-    with stored_json(path / JSON if path.is_dir() else path, FORMAT, "diagnosis") as stored:
+    with stored_json(stored_file(path, JSON), FORMAT, "diagnosis") as stored:
         return Diagnosis(
             stored["name"],
             [

@@ -1,6 +1,5 @@
 """Whole episodes, planned with the model as it is and with one thing changed, from the same resets."""
 
-from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,13 +8,11 @@ import numpy as np
 
 from worldgauge.checks.control.arena import EPISODES as TRUTH_EPISODES
 from worldgauge.checks.control.arena import Arena
-from worldgauge.checks.control.budget import HORIZON, HORIZON_WITH_VALUE, Budget, Run, fits, step_work
+from worldgauge.checks.control.budget import HORIZON, HORIZON_WITH_VALUE, Run, fits
 from worldgauge.checks.control.check import can_plan, wanted_planner
 from worldgauge.checks.control.wording import in_words
 from worldgauge.checks.study import Study
 from worldgauge.envs.branching import Brancher
-from worldgauge.envs.making import env_factory
-from worldgauge.envs.simulator import Simulator
 from worldgauge.planning import Control, Planner, Played, Simulated, TreeSearch
 from worldgauge.planning.sampling import Sampling
 from worldgauge.rollout.runner import Runner
@@ -39,24 +36,9 @@ class Games:
         self.study, self.plans = study, can_plan(study, settings)
         self.arena = Arena.of(study, replace(settings, episodes=settings.episodes or EPISODES))
         self.random = self.arena.play_at_random(steps)
-        with closing(Simulator(env_factory(study.world.env)())) as simulator:
-            limit, work = simulator.max_steps, step_work(study, simulator)
-        # An environment may keep a time limit that it does not declare.
-        pairs = zip(self.random.episodes, self.random.cut, strict=True)
-        limit = max((len(e) for e, cut in pairs if not (cut or e.terminated)), default=max(limit, steps))
         self._few = replace(self.arena, episodes=self.arena.episodes[:TRUTH_EPISODES])
-        self.budget = Budget(
-            study,
-            self.arena.problem.space,
-            len(self._few.episodes),
-            self.arena.particles,
-            self.arena.uses_value,
-            work,
-            brancher,
-            settings.effort * EFFORT,
-            limit,
-        )
-        wanted, steps = wanted_planner(study, settings), min(steps, limit)
+        self.budget = self._few.budget(brancher, settings.effort * EFFORT).with_kept_limit(self.random, steps)
+        wanted, steps = wanted_planner(study, settings), min(steps, self.budget.limit)
         self.run = self.budget.headline(wanted, steps, may_cut=False)
         if not self.budget.simulator_can_play(self.run):
             # Left to itself, the default would then take all the budget, and none would be left to raise it by.

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -166,11 +166,8 @@ def _settings(inquiry: Inquiry) -> dict[str, Any]:
 
 
 def _time_limit(env: Any, steps: ModelSteps) -> int:
-    simulator = Simulator(env_factory(env)())
-    try:
+    with closing(Simulator(env_factory(env)())) as simulator:
         return min(simulator.max_steps, MAX_STEPS + (steps.context - 1) * steps.skip)
-    finally:
-        simulator.close()
 
 
 def _reference(

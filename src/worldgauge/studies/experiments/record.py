@@ -11,6 +11,7 @@ import numpy as np
 from rich.text import Text
 
 from worldgauge.errors import DataError, WorldgaugeError
+from worldgauge.files import stored_file
 from worldgauge.report.terminal import Screen
 from worldgauge.report.wording import counted
 from worldgauge.studies.curves import Curve
@@ -164,7 +165,7 @@ def _by(reading: Reading) -> str:
 
 def load_experiment(path: str | os.PathLike[str]) -> ExperimentResult:
     """Open an experiment's record, given its folder. `edits` says how its file has changed since it started."""
-    file = Path(path) / JSON if Path(path).is_dir() else Path(path)
+    file = stored_file(path, JSON)
     with stored_json(file, FORMAT, "experiment") as stored:
         plan = Experiment(**stored["plan"])
         if plan.fingerprint != stored["fingerprint"]:

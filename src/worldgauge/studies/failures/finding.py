@@ -19,7 +19,7 @@ from worldgauge.envs.branching import Brancher, NotReproducible
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.evaluation.arguments import MOST_PARTICLES, whole_number
 from worldgauge.evaluation.assembly import describe
-from worldgauge.evaluation.inputs import ModelSteps, select_episodes
+from worldgauge.evaluation.inputs import ModelSteps, in_model_steps, select_episodes
 from worldgauge.evaluation.live import _env_name, _name
 from worldgauge.evaluation.schedule import live_study
 from worldgauge.files import require_new
@@ -79,7 +79,7 @@ def find_failures(
     folder = None if out is None else require_new(out, FILES)
     runner, seed = Runner(model), whole_number("seed", seed, least=0)
     steps = ModelSteps.of(model, horizon, context, stride)
-    ahead = 1 if step is None else _steps_ahead(step, steps.skip)
+    ahead = 1 if step is None else in_model_steps("step", step, steps.skip)
     steps = replace(steps, horizon=max(steps.horizon, ahead))
     functions = _checked(features)
     with ExitStack() as stack:
@@ -169,14 +169,6 @@ def find_failures(
     if folder:
         result.save(folder)
     return result
-
-
-def _steps_ahead(step: int, skip: int) -> int:
-    if whole_number("step", step) % skip:
-        raise WorldgaugeError(
-            f"step is {step}, but the model takes {skip} steps at once. Give a multiple of {skip}."
-        )
-    return int(step) // skip
 
 
 def _checked(features: Any) -> Functions:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from worldgauge.data.episodes import STEP_FIELDS, Episodes
 from worldgauge.data.loading import load_episodes
-from worldgauge.files import require_new
+from worldgauge.files import require_new, stored_file
 from worldgauge.report.storage import _estimate, _exhibit
 from worldgauge.report.terminal import Screen
 from worldgauge.stats.estimate import Estimate
@@ -107,8 +107,7 @@ class Failures(Shown):
 
 def load_failures(path: str | os.PathLike[str]) -> Failures:
     """Open what `find_failures` saved, given its folder."""
-    path = Path(path).expanduser()
-    file = path / JSON if path.is_dir() else path
+    file = stored_file(path, JSON)
     with stored_json(file, FORMAT, "search for failures") as stored:
         shown = any(each["examples"] for each in stored["regions"])
         episodes = list(load_episodes(file.with_name(EXAMPLES))) if shown else []

@@ -5,19 +5,16 @@ sizes alone, so the choices are the same on any machine.
 """
 
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from worldgauge.checks.control.arena import Arena
-from worldgauge.checks.control.budget import CALL_WORK, Budget, Run, most_steps, step_work
+from worldgauge.checks.control.budget import CALL_WORK, Budget, Run, most_steps
 from worldgauge.checks.control.check import can_plan, wanted_planner
 from worldgauge.checks.control.plans import SEARCHED_STEPS
 from worldgauge.envs.branching import Brancher
-from worldgauge.envs.making import env_factory
-from worldgauge.envs.simulator import Simulator
 from worldgauge.errors import WorldgaugeError
 from worldgauge.planning import Control, TreeSearch
 from worldgauge.planning.sampling import Sampling
@@ -61,25 +58,15 @@ class Allowance:
             raise WorldgaugeError(
                 "The checkpoints have no reward head to plan with. Give control=wg.planning.Control(objective=...)."
             )
-        with closing(Simulator(env_factory(study.world.env)())) as simulator:
-            limit, work = simulator.max_steps, step_work(study, simulator)
+        budget = arena.budget(brancher, control.effort)
         # An environment may keep a time limit that it does not declare.
         recorded = study.world.recorded or ()
         limit = max(
-            (len(e) for e in recorded if not e.terminated and len(e) != control.max_steps), default=limit
+            (len(e) for e in recorded if not e.terminated and len(e) != control.max_steps),
+            default=budget.limit,
         )
         steps = min(limit, control.max_steps or most_steps(study, episodes))
-        budget = Budget(
-            study,
-            arena.problem.space,
-            episodes,
-            arena.particles,
-            arena.uses_value,
-            work,
-            brancher,
-            control.effort,
-            limit,
-        )
+        budget = replace(budget, limit=limit)
         planner = budget.headline(wanted_planner(study, control), steps, may_cut=False).planner
         if not isinstance(planner, Sampling | TreeSearch):
             raise WorldgaugeError(

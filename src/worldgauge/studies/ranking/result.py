@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from rich.text import Text
 
+from worldgauge.files import stored_file
 from worldgauge.report.storage import _estimate
 from worldgauge.report.terminal import Screen
 from worldgauge.studies.ranking import views
@@ -89,8 +90,7 @@ class Ranking(Shown):
 
 def load_ranking(path: str | os.PathLike[str]) -> Ranking:
     """Open what `rank_checkpoints` saved, given its folder."""
-    path = Path(path).expanduser()
-    with stored_json(path / JSON if path.is_dir() else path, FORMAT, "ranking") as stored:
+    with stored_json(stored_file(path, JSON), FORMAT, "ranking") as stored:
         entries = [
             Entry(**each | {n: each[n] and _estimate(each[n]) for n in _MEASURES})
             for each in stored["entries"]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rich.text import Text
 
 from worldgauge.errors import WorldgaugeError
+from worldgauge.files import stored_file
 from worldgauge.report.report import MissingMeasure, Report
 from worldgauge.report.selecting import few_steps
 from worldgauge.report.storage import _estimate, load_report
@@ -119,8 +120,7 @@ class Sweep(Shown):
 
 def load_sweep(path: str | os.PathLike[str]) -> Sweep:
     """Open a sweep, finished or not, given its folder."""
-    path = Path(path).expanduser()
-    file = path / JSON if path.is_dir() else path
+    file = stored_file(path, JSON)
     with stored_json(file, FORMAT, "sweep") as stored:
         return Sweep(file.parent, [_row(row) for row in stored["rows"]])
 
