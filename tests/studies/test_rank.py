@@ -60,6 +60,13 @@ def test_a_larger_budget_lets_every_checkpoint_play_and_settles_it():
     assert ranked().cost.share <= 0.2
 
 
+def test_agreement_is_shown_for_the_right_checkpoint_where_no_noise_reorders_the_plans():
+    right, _, far = wg.rank_checkpoints(
+        models(), lambda: Counted(noise=0), control=CONTROL, budget=0.2
+    ).entries
+    assert right.agreement.low > 0.5 > far.agreement.high
+
+
 def test_regret_and_agreement_against_their_definitions():
     rng = np.random.default_rng(0)
     real, imagined = rng.normal(size=(12, 4)), rng.normal(size=(4, 12, 3))
