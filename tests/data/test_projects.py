@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from worldgauge import DataError, load_episodes
+from worldgauge.data.episodes import fields_of
 
 
 @pytest.fixture
@@ -32,6 +33,26 @@ def test_minari(written, path):
     assert load_episodes(written / path, obs="grid", select=[1])[0].obs.shape == (4, 2, 2)
     with pytest.raises(DataError, match="is in the minari format"):
         load_episodes(written / path, format="d4rl")
+
+
+@pytest.mark.parametrize(
+    ("path", "lengths", "endings"),
+    [
+        ("dreamerv2", [5, 8, 6], [True, False, True]),
+        ("dreamerv3", [5, 8, 6], [True, False, True]),
+        ("robomimic.hdf5", [5, 8, 6], [None] * 3),
+        ("robomimic-from-d4rl.hdf5", [4, 7, 5], [None] * 3),
+        ("d4rl.hdf5", [4, 7, 5], [None] * 3),
+    ],
+)
+def test_each_action_and_reward_stands_at_its_own_step(written, path, lengths, endings):
+    episodes = load_episodes(written / path)
+    assert [(len(e), e.terminated) for e in episodes] == list(zip(lengths, endings, strict=True))
+    for index, episode in enumerate(episodes):
+        (obs,), t = fields_of(episode.obs).values(), np.arange(len(episode) + 1)
+        np.testing.assert_array_equal(obs, np.stack([100 * index + t + 0.5, -t - 0.25], 1))
+        np.testing.assert_allclose(episode.action[:, 0], index + t[:-1] / 10 + 0.05, rtol=1e-6)
+        np.testing.assert_array_equal(episode.reward, 10 * index + t[1:])
 
 
 @pytest.mark.parametrize("version", ["v2", "v3"])

@@ -32,9 +32,8 @@ def read(root: Node, request: Request) -> Recording:
         obs = {key: part.values() for key, part in seen.items()}
         action = side_by_side([group[key].values() for key in request.action or ["actions"]])
         reward = group[request.reward or "rewards"].values() if request.reward or "rewards" in group else None
-        if "next_obs" in group:
-            after = request.observed(group["next_obs"].datasets())
-            obs = {key: np.concatenate([part, after[key].values()[-1:]]) for key, part in obs.items()}
+        if last := _last_observation(group, request, obs):
+            obs = {key: np.concatenate([part, last[key]]) for key, part in obs.items()}
         else:
             action, reward = action[:-1], None if reward is None else reward[:-1]
             notes.add(LAST_ACTION_NOTE)
@@ -45,3 +44,15 @@ def read(root: Node, request: Request) -> Recording:
             Episode(as_observation(obs), action, reward, ending, name=name, split=splits.get(name))
         )
     return Recording("robomimic", episodes, list(notes))
+
+
+def _last_observation(
+    group: Node, request: Request, obs: dict[str, np.ndarray]
+) -> dict[str, np.ndarray] | None:
+    """What the last action led to, where that was recorded."""
+    if "next_obs" not in group:
+        return None
+    after = request.observed(group["next_obs"].datasets())
+    last = {key: after[key].values()[-1:] for key in obs}
+    # robomimic's converter of D4RL files has none, and repeats the observation before in its place.
+    return None if obs.keys() == {"flat"} and np.array_equal(last["flat"], obs["flat"][-1:]) else last
