@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from tests.data.samples import walks
 from worldgauge import Episode, load_episodes
 from worldgauge.cli.data_options import load_data
 from worldgauge.cli.inspect import inspect
+from worldgauge.data import step_fits
 from worldgauge.data.alignment import action_alignment
 from worldgauge.data.inspection import inspect_episodes
 
@@ -71,6 +73,33 @@ def test_one_long_episode_is_enough_and_a_few_steps_are_not():
     assert action_alignment(shifted(driven(0, EXPLORING["random"], count=1, steps=400), 1)).shift == 1
     assert action_alignment(walks()).shift is None
     assert action_alignment([Episode(np.zeros(301), np.zeros(300))]).shift is None
+
+
+@pytest.mark.parametrize(("count", "steps"), [(300, 100), (1500, 30), (1, 30_000)])
+def test_the_search_for_a_shift_takes_little_memory(count, steps):
+    rng = np.random.default_rng(0)
+    actions = rng.normal(size=(count, steps + 1, 6))
+    obs = np.cumsum(actions @ rng.normal(size=(6, 17)), axis=1)
+    episodes = [Episode(seen, action[1:]) for seen, action in zip(obs, actions, strict=True)]
+    action_alignment(driven(0, EXPLORING["random"]))  # what it imports does not count
+    tracemalloc.start()
+    try:
+        assert action_alignment(episodes).shift == 0
+        assert tracemalloc.get_traced_memory()[1] < 10e6
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("count", "steps"), [(12, 40), (2, 300)])
+def test_the_shares_do_not_depend_on_the_rows_read_at_once(monkeypatch, count, steps):
+    episodes = driven(0, EXPLORING["smooth"], noise=1.0, count=count, steps=steps)
+    episodes[0].obs[3:20] = np.nan
+    shares = []
+    for rows in (7, 10_000):
+        monkeypatch.setattr(step_fits, "_ROWS_AT_ONCE", rows)
+        shares.append(action_alignment(episodes, angles=[1]).explained)
+    assert shares[0][0] > 0.01
+    assert shares[0] == pytest.approx(shares[1], abs=1e-6)
 
 
 @pytest.mark.parametrize("by", [-1, 0, 1])
