@@ -97,6 +97,12 @@ def test_copies_of_one_model_are_not_told_apart():
     assert ranking.shortlist == ["step-1", "step-0"]
 
 
+def test_a_discount_of_its_own_does_not_change_what_a_checkpoints_plans_earn():
+    pair = {"right": aiming_at(1), "near": aiming_at(-0.3)}
+    pair["near"].discount = 0.5  # rewards are negative, so this would shrink its losses
+    assert wg.rank_checkpoints(pair, Counted, control=CONTROL, budget=0.2).shortlist == ["right"]
+
+
 def test_a_checkpoint_that_fails_is_named_and_never_chosen():
     blind = wg.from_step(lambda obs, action: wg.Prediction(obs, np.full(len(obs), np.nan)))
     broken = {"blind": blind, "raises": wg.from_step(lambda obs, action: 1 / 0)}

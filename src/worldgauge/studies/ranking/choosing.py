@@ -13,7 +13,7 @@ import numpy as np
 from worldgauge.checks.branch_points import Branching
 from worldgauge.checks.control.arena import Arena
 from worldgauge.checks.control.wording import in_words
-from worldgauge.checks.study import Options, World
+from worldgauge.checks.study import Options, Study, World
 from worldgauge.data.episodes import Episodes
 from worldgauge.envs.branching import Brancher
 from worldgauge.envs.collecting import collect
@@ -62,11 +62,8 @@ def rank_checkpoints(
         out: a folder to save the ranking in. It must not hold another.
     """
     started, folder = time.perf_counter(), None if out is None else require_new(out, FILES)
-    roster, settings, budget = (
-        roster_of(checkpoints, load),
-        as_control(control),
-        number("budget", budget, most=1),
-    )
+    roster, settings = roster_of(checkpoints, load), as_control(control)
+    budget = number("budget", budget, most=1)
     if len(roster) < 2:
         raise WorldgaugeError("There is one checkpoint, and nothing to choose. Give two or more.")
     env = getattr(list(roster.values())[-1](), "env", None) if env is None else env
@@ -93,14 +90,15 @@ class _Contest:
 
     def run(self, brancher: Brancher, share: float, started: float) -> Ranking:
         trials, names = self.trials, list(self.roster)
-        for name in reversed(names):
-            if found := self._each(
-                "Sizing",
-                [name],
-                lambda arena: (arena.study, Allowance.of(arena, trials.control, brancher, share, len(names))),
-            ):
-                break
-        study, allowance = found[name]
+
+        def size(arena: Arena) -> tuple[Study, float, Allowance]:
+            allowance = Allowance.of(arena, trials.control, brancher, share, len(names))
+            return arena.study, arena.problem.objective.gamma, allowance
+
+        # The last checkpoint that runs sets the terms for all.
+        study, discount, allowance = next(
+            found for name in reversed(names) for found in self._each("Sizing", [name], size).values()
+        )
         rehearsal = allowance.rehearsal()
         everyone = len(rehearsal.players) == len(names)
         played = self._rehearse(rehearsal, everyone)
@@ -115,9 +113,7 @@ class _Contest:
         trials.counts["simulator"] += int(episodes.lengths.sum() + trials.specimen.episodes.lengths.sum())
 
         proposed = self._each(
-            "Planning",
-            names,
-            lambda arena: trials.propose(arena, branches, allowance.planner, allowance.horizon),
+            "Planning", names, lambda arena: trials.propose(arena, branches, allowance, discount)
         )
         places, proposers = sorted(next(iter(proposed.values()))), list(proposed)
         judged = [
@@ -125,7 +121,9 @@ class _Contest:
             for at in np.unique(np.linspace(0, len(proposers) - 1, JUDGED_PLANS).round().astype(int))
         ]
         plans = {place: np.stack([proposed[name][place][0] for name in judged]) for place in places}
-        imagined = self._each("Scoring", names, lambda arena: _finite(trials.score(arena, branches, plans)))
+        imagined = self._each(
+            "Scoring", names, lambda arena: _finite(trials.score(arena, branches, plans, discount))
+        )
         names = list(imagined)
         kept = [at for at, name in enumerate(judged) if name in imagined]
         real = np.array([[proposed[name][place][1] for name in names] for place in places])

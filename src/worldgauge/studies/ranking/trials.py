@@ -17,10 +17,10 @@ from worldgauge.errors import ModelError, WorldgaugeError
 from worldgauge.evaluation.inputs import ModelSteps, Selection
 from worldgauge.evaluation.schedule import live_study
 from worldgauge.models.protocol import Prediction, State
-from worldgauge.planning import Control, Played, Position, TreeSearch
+from worldgauge.planning import Control, Played, Position
 from worldgauge.planning.sampling import Sampling
 from worldgauge.rollout.runner import Runner
-from worldgauge.studies.ranking.allowance import Rehearsal
+from worldgauge.studies.ranking.allowance import Allowance, Rehearsal
 
 STREAM = 9_001
 
@@ -63,10 +63,8 @@ class Trials:
                 f"{name} and {self._first[1]} differ in their frame_skip or context, so their plans cannot be "
                 "compared. Rank each kind apart, or give context=."
             )
-        if isinstance(
-            planner := self.control.planner, Sampling
-        ):  # a whole-clip model takes only the one length
-            steps = replace(steps, horizon=planner.horizon)
+        if isinstance(self.control.planner, Sampling):  # a whole-clip model takes only the one length
+            steps = replace(steps, horizon=self.control.planner.horizon)
         try:
             with runner.running():
                 study = live_study(
@@ -87,13 +85,14 @@ class Trials:
         return played
 
     def propose(
-        self, arena: Arena, branches: Branching, planner: Sampling | TreeSearch, horizon: int
+        self, arena: Arena, branches: Branching, allowance: Allowance, discount: float
     ) -> dict[tuple[int, int], tuple[np.ndarray, float]]:
         """By episode and time: the plan that it would choose there, and that plan's real return.
 
-        All checkpoints' planners draw the same numbers, and their plans meet the same noise.
+        All checkpoints' planners draw the same numbers, and their plans meet the same noise. Each plans with its
+        own discount, and all are paid with the one that is given.
         """
-        runner, found = arena.runner, {}
+        runner, planner, horizon, found = arena.runner, allowance.planner, allowance.horizon, {}
         assert isinstance(runner, _Counted)
         for number, (points, position) in enumerate(self._positions(arena, branches)):
             entropy, before = (self.options.seed, STREAM, number), runner.rows
@@ -109,17 +108,14 @@ class Trials:
                 self.counts["simulator"] += int(
                     branches.brancher.cost(snapshot.step, horizon * problem.space.frame_skip)
                 )
-                found[int(episode), int(time)] = (
-                    plan,
-                    float(ran.reward[0] @ problem.objective.gamma ** np.arange(horizon)),
-                )
+                found[int(episode), int(time)] = plan, float(ran.reward[0] @ discount ** np.arange(horizon))
         return found
 
     def score(
-        self, arena: Arena, branches: Branching, plans: dict[tuple[int, int], np.ndarray]
+        self, arena: Arena, branches: Branching, plans: dict[tuple[int, int], np.ndarray], discount: float
     ) -> np.ndarray:
         """[starts, plans], in the order of `plans`. The value head is left out, as the simulator has none."""
-        objective = replace(arena.problem.objective, bootstrap=False)
+        objective = replace(arena.problem.objective, discount=discount, bootstrap=False)
         scores: dict[tuple[int, int], np.ndarray] = {}
         for number, (points, position) in enumerate(self._positions(arena, branches)):
             places = list(zip(points.episode.tolist(), points.time.tolist(), strict=True))
