@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from worldgauge.checks.study import no_progress
-from worldgauge.data.episodes import Episodes, fields_of
+from worldgauge.data.episodes import Episode, Episodes, fields_of
 from worldgauge.data.splits import find_leaks, find_marked
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.evaluation.arguments import as_episodes, whole_number
@@ -91,7 +91,10 @@ def select_episodes(
     else:
         episodes = as_episodes("data", data)
         if env is not None:
-            _require_same_layout(episodes, _collect(env, 1, max_steps=1))
+            remedy = "Give the environment that it was recorded in, wrapped as it was then, or leave env out."
+            require_same_shapes(
+                episodes, "The data", _collect(env, 1, max_steps=1), "the environment", remedy
+            )
     leaked = sorted({index for others in seen for index in find_leaks(episodes, others)})
     known = getattr(model, "training_marks", None)
     marked = find_marked(episodes, known) if known else []
@@ -120,14 +123,16 @@ def _collect(*arguments: Any, **keywords: Any) -> Episodes:
     return collect(*arguments, **keywords)
 
 
-def _require_same_layout(recorded: Episodes, played: Episodes) -> None:
-    ours, theirs = (
-        {f"obs {key}".strip(): part.shape[1:] for key, part in sorted(fields_of(episodes[0].obs).items())}
-        | {"action": episodes[0].action.shape[1:]}
-        for episodes in (recorded, played)
-    )
+def require_same_shapes(given: Episodes, name: str, other: Episodes, other_name: str, remedy: str) -> None:
+    """Refuse episodes whose observations or actions are shaped unlike the others'."""
+
+    def shapes(episode: Episode) -> tuple[Any, list[int]]:
+        parts = {key: list(part.shape[1:]) for key, part in fields_of(episode.obs).items()}
+        return parts.get("", parts), list(episode.action.shape[1:])
+
+    ours, theirs = shapes(given[0]), shapes(other[0])
     if ours != theirs:
         raise DataError(
-            f"The data does not fit the environment: its shapes are {ours}, and the environment's {theirs}. "
-            "Give the environment that it was recorded in, wrapped as it was then, or leave env out."
+            f"{name} does not fit {other_name}: it has observations of shape {ours[0]} and actions of shape "
+            f"{ours[1]}, and {other_name} has {theirs[0]} and {theirs[1]}. {remedy}"
         )

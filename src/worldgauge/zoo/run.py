@@ -21,6 +21,7 @@ from worldgauge.envs.making import EnvLike, env_factory, env_id
 from worldgauge.envs.simulator import Simulator
 from worldgauge.errors import WorldgaugeError
 from worldgauge.evaluation.arguments import as_episodes, whole_number
+from worldgauge.evaluation.inputs import require_same_shapes
 from worldgauge.files import require_new
 from worldgauge.planning.space import ActionSpace
 from worldgauge.report.progress import Progress, progress_bars
@@ -68,7 +69,9 @@ class Run:
                     "Wrap the environment so that it takes a Box, Discrete or MultiDiscrete."
                 )
             if self.data is not None:
-                _require_alike(self.data, collect(self.env, 1, max_steps=1))
+                played = collect(self.env, 1, max_steps=1)
+                remedy = "Give episodes of that environment, or leave one out."
+                require_same_shapes(self.data, "The data", played, "the environment", remedy)
         self._saved, self._started = 0, time.process_time()
 
     def fresh_seed(self) -> int:
@@ -206,19 +209,6 @@ def _named_lack_of_memory() -> Iterator[None]:
         raise WorldgaugeError(
             f"Training ran out of memory ({error}). Lower the batch, the episodes or frame_size."
         ) from error
-
-
-def _require_alike(data: Episodes, played: Episodes) -> None:
-    def layout(episodes: Episodes) -> tuple[Any, list[int]]:
-        shapes = {key: list(part.shape[1:]) for key, part in fields_of(episodes[0].obs).items()}
-        return shapes.get("", shapes), list(episodes[0].action.shape[1:])
-
-    recorded, real = layout(data), layout(played)
-    if recorded != real:
-        raise WorldgaugeError(
-            f"The data has observations of shape {recorded[0]} and actions of shape {recorded[1]}, and the "
-            f"environment has {real[0]} and {real[1]}. Give episodes of that environment, or leave one out."
-        )
 
 
 def _require_room(build: Callable[[], ReferenceModel]) -> None:

@@ -23,7 +23,7 @@ from worldgauge.envs.making import env_factory, env_id
 from worldgauge.envs.simulator import Simulator
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.evaluation.arguments import as_episodes, number, whole_number
-from worldgauge.evaluation.inputs import EPISODES, ModelSteps, Selection, select_episodes
+from worldgauge.evaluation.inputs import EPISODES, ModelSteps, Selection, require_same_shapes, select_episodes
 from worldgauge.evaluation.live import _env_name, _name
 from worldgauge.evaluation.schedule import live_study
 from worldgauge.files import require_new
@@ -191,15 +191,7 @@ def _reference(
         data = play(wanted) if count is None and wanted > EPISODES else data
     if train is not None and data is not None:
         data = as_episodes("data", data)
-        ours, theirs = (
-            {name: array.shape[1:] for name, array in each[0].arrays() if name.startswith(("obs", "action"))}
-            for each in (train, data)
-        )
-        if ours != theirs:
-            raise DataError(
-                f"train does not fit: its shapes are {ours}, and those of the other episodes {theirs}. Give "
-                "episodes of the same world."
-            )
+        require_same_shapes(train, "train", data, "the reference data", "Give episodes of the same world.")
     return select_episodes(
         env,
         data,
