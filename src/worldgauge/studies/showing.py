@@ -94,6 +94,15 @@ def shown(estimate: Estimate) -> str:
     return " ".join(value_and_interval(estimate)).strip()
 
 
+def opening(
+    screen: Screen, title: str, scope: Sequence[str], conclusion: tuple[str, str], style: str = "bold"
+) -> Iterator[Text]:
+    """What was studied, and after an empty line the conclusion's heading and its detail."""
+    yield from screen.paragraph(screen.text(title, "bold") + screen.text(f"  {', '.join(scope)}", "dim"))
+    yield Text()
+    yield from screen.paragraph(screen.text(f"{conclusion[0]}. ", style) + screen.text(conclusion[1]))
+
+
 def columns(screen: Screen, heading: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[Text]:
     """A table after an empty line. A cell that is a standing gets its colour."""
     if not rows:

@@ -12,7 +12,7 @@ from worldgauge.report.figures import Chart
 from worldgauge.report.terminal import Screen
 from worldgauge.report.wording import counted, listed, number, shortened, slice_name
 from worldgauge.studies.comparing.changes import STANDINGS, Change, Pair
-from worldgauge.studies.showing import by_reason, columns, remarks, shown
+from worldgauge.studies.showing import by_reason, columns, opening, remarks, shown
 
 if TYPE_CHECKING:
     from worldgauge.studies.comparing.comparison import Comparison
@@ -77,11 +77,7 @@ def place(change: Change) -> str:
 
 def lines(comparison: "Comparison", screen: Screen) -> Iterator[Text]:
     a, b = (shortened(name, 40) for name in comparison.names)
-    title = screen.text(f"a: {a}  b: {b}", "bold") + screen.text(f"  {', '.join(scope(comparison))}", "dim")
-    yield from screen.paragraph(title)
-    yield Text()
-    heading, detail = conclusion(comparison)
-    yield from screen.paragraph(screen.text(f"{heading}. ", "bold") + screen.text(detail))
+    yield from opening(screen, f"a: {a}  b: {b}", scope(comparison), conclusion(comparison))
     rows = [
         (
             *(change.standing, change.measure, "" if change.step is None else str(change.step)),

@@ -9,7 +9,7 @@ from rich.text import Text
 from worldgauge.report.figures import Chart
 from worldgauge.report.terminal import Screen
 from worldgauge.report.wording import counted, listed, shortened
-from worldgauge.studies.showing import by_reason, columns, remarks, shown
+from worldgauge.studies.showing import by_reason, columns, opening, remarks, shown
 
 if TYPE_CHECKING:
     from worldgauge.studies.correlating.correlation import Correlations, Predictor
@@ -56,11 +56,7 @@ def choice(each: "Predictor") -> str:
 
 
 def lines(result: "Correlations", screen: Screen) -> Iterator[Text]:
-    title = screen.text("Which measure predicts control?", "bold")
-    yield from screen.paragraph(title + screen.text(f"  {', '.join(scope(result))}", "dim"))
-    yield Text()
-    heading, detail = conclusion(result)
-    yield from screen.paragraph(screen.text(f"{heading}. ", "bold") + screen.text(detail))
+    yield from opening(screen, "Which measure predicts control?", scope(result), conclusion(result))
     rows = [
         [
             shortened(each.measure, 30),

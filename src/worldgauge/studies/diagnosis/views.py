@@ -10,7 +10,7 @@ from worldgauge.report.terminal import Screen
 from worldgauge.report.wording import counted, number, shortened
 from worldgauge.studies.diagnosis import drafting
 from worldgauge.studies.diagnosis.results import percent
-from worldgauge.studies.showing import STYLES, shown
+from worldgauge.studies.showing import STYLES, opening, shown
 
 if TYPE_CHECKING:
     from worldgauge.studies.diagnosis.diagnosis import Diagnosis
@@ -53,11 +53,8 @@ def _losses(diagnosis: "Diagnosis") -> str:
 
 
 def lines(diagnosis: "Diagnosis", screen: Screen) -> Iterator[Text]:
-    title = screen.text(shortened(diagnosis.name, 80), "bold")
-    yield from screen.paragraph(title + screen.text(f"  {', '.join(_scope(diagnosis))}", "dim"))
-    yield Text()
-    heading = screen.text(f"{_heading(diagnosis)}. ", "bold red" if diagnosis.causes else "bold")
-    yield from screen.paragraph(heading + screen.text(_losses(diagnosis)))
+    conclusion, style = (_heading(diagnosis), _losses(diagnosis)), "bold red" if diagnosis.causes else "bold"
+    yield from opening(screen, shortened(diagnosis.name, 80), _scope(diagnosis), conclusion, style)
     for rank, cause in enumerate(diagnosis.causes, 1):
         yield Text()
         yield from screen.paragraph(

@@ -11,7 +11,7 @@ from worldgauge.report.figures import Chart
 from worldgauge.report.terminal import Screen
 from worldgauge.report.wording import counted, listed, number, shortened
 from worldgauge.stats.estimate import Estimate
-from worldgauge.studies.showing import remarks, shown
+from worldgauge.studies.showing import opening, remarks, shown
 
 if TYPE_CHECKING:
     from worldgauge.studies.failures.confirming import Test
@@ -98,11 +98,7 @@ def _others(result: "Failures") -> list["Failure"]:
 
 
 def lines(result: "Failures", screen: Screen) -> Iterator[Text]:
-    title = screen.text(shortened(result.name, 80), "bold")
-    yield from screen.paragraph(title + screen.text(f"  {', '.join(scope(result))}", "dim"))
-    yield Text()
-    heading, detail = conclusion(result)
-    yield from screen.paragraph(screen.text(f"{heading}. ", "bold") + screen.text(detail))
+    yield from opening(screen, shortened(result.name, 80), scope(result), conclusion(result))
     for failure in result.failures:
         yield Text()
         yield from screen.paragraph(screen.text(failure.description, "bold"), "stable", "bold red", 11)

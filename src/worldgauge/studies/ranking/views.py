@@ -8,7 +8,7 @@ from rich.text import Text
 from worldgauge.report.figures import Chart
 from worldgauge.report.terminal import Screen
 from worldgauge.report.wording import counted, listed, shortened
-from worldgauge.studies.showing import by_reason, columns, remarks, shown
+from worldgauge.studies.showing import by_reason, columns, opening, remarks, shown
 
 if TYPE_CHECKING:
     from worldgauge.studies.ranking.result import Ranking
@@ -68,12 +68,7 @@ def _measures(ranking: "Ranking") -> dict[str, str]:
 
 
 def lines(ranking: "Ranking", screen: Screen) -> Iterator[Text]:
-    yield from screen.paragraph(
-        screen.text("Which checkpoint?", "bold") + screen.text(f"  {', '.join(scope(ranking))}", "dim")
-    )
-    yield Text()
-    heading, detail = conclusion(ranking)
-    yield from screen.paragraph(screen.text(f"{heading}. ", "bold") + screen.text(detail))
+    yield from opening(screen, "Which checkpoint?", scope(ranking), conclusion(ranking))
     measures = _measures(ranking)
     rows = [
         [
@@ -113,19 +108,12 @@ def _charts(ranking: "Ranking") -> list[Chart]:
     from worldgauge.studies.plotting import over_checkpoints
 
     entries, measures, charts = {entry.name: entry for entry in ranking.entries}, _measures(ranking), []
+    span = "third" if len(measures) == 3 else "half"
     with style.styled():
         for name, title in measures.items():
             estimates = [getattr(entries.get(each), name, None) for each in ranking.names]
-            axes = over_checkpoints(estimates, "", "third" if len(measures) == 3 else "half")
+            axes = over_checkpoints(estimates, "", span)
             axes.axvline(ranking.names.index(ranking.best) + 1, color=style.INK, linewidth=0.7)
             caption = f"{'Lower' if name == 'regret' else 'Higher'} is better. The line marks the first."
-            charts.append(
-                Chart(
-                    name,
-                    title.capitalize(),
-                    caption,
-                    style.finish(axes),
-                    "third" if len(measures) == 3 else "half",
-                )
-            )
+            charts.append(Chart(name, title.capitalize(), caption, style.finish(axes), span))
     return charts
