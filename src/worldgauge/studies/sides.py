@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from worldgauge.data.access import natural_order
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.report.report import Report
-from worldgauge.report.storage import JSON, load_report
+from worldgauge.report.storage import JSON, UNFINISHED, load_report
 from worldgauge.studies.matching import episodes_of, require_alike
 
 Runs = Report | str | os.PathLike[str] | Iterable[Any]
@@ -65,7 +65,7 @@ def _saved(path: Path) -> list[Path]:
     if path.is_file() or (path / JSON).exists():
         return [path]
     if path.is_dir():
-        if unfinished := next(path.rglob("unfinished/*.npz"), None):
+        if unfinished := next(path.rglob(f"{UNFINISHED}/*.npz"), None):
             raise DataError(
                 f"{unfinished.parent.parent} holds a run that has not finished. Finish or remove it."
             )

@@ -4,6 +4,7 @@ An exact model errs too, where the world is noisy or hides its state. But nothin
 those errors. So what a regression fitted on other episodes removes from an error is the model's own fault.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +22,9 @@ class Corrected(NamedTuple):
     removed: np.ndarray
     moved: np.ndarray
     """The square of the correction itself."""
+
+    def pooled(self, pool: Callable[[np.ndarray], np.ndarray]) -> "Corrected":
+        return Corrected(*map(pool, self))
 
 
 def curved(inputs: np.ndarray, count: int = CURVED_FEATURES) -> np.ndarray:

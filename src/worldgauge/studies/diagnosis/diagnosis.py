@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -72,8 +72,9 @@ class Diagnosis(Shown):
         return save_new(folder, files | {JSON: self.to_json()})
 
     def to_json(self) -> str:
-        content = {field.name: getattr(self, field.name) for field in fields(self)}
-        return as_json(FORMAT, content | {"not_told_apart": [tie._asdict() for tie in self.not_told_apart]})
+        return as_json(
+            FORMAT, vars(self) | {"not_told_apart": [tie._asdict() for tie in self.not_told_apart]}
+        )
 
     def to_html(self) -> str:
         return views.page(self)

@@ -53,18 +53,8 @@ class Effect:
         index = np.unique(episode, return_inverse=True)[1]
         gains, losses, counts = (np.bincount(index, values) for values in (won, lost, np.ones(len(index))))
         moved = None if moved is None else np.bincount(index, moved)
-        return cls(
-            component,
-            change,
-            unit,
-            gains,
-            losses,
-            counts,
-            float(margin),
-            float(floor),
-            label=label,
-            moved=moved,
-        )
+        margin, floor = float(margin), float(floor)
+        return cls(component, change, unit, gains, losses, counts, margin, floor, label=label, moved=moved)
 
     @property
     def won(self) -> Statistic:

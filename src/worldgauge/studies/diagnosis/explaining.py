@@ -104,13 +104,12 @@ class Explaining:
             if name != "dynamics" and self._is_cause("dynamics") and one_step.is_inherited(name):
                 message = "Its errors follow from the dynamics: it is right about the observation that the model predicts."
                 return _case(name, "ruled out", message, effects)
-            costly = [effect for effect in part.returns if effect.matters]
-            message = f"{advice.gain(_best(costly))} " if costly else ""
+            costly = part.costs_return
+            message = f"{advice.gain(_best(part.returns))} " if costly else ""
             message += advice.gain(worst)
             message += " It is not shown to cost return." if part.returns and not costly else ""
-            weight = np.mean([effect.size for effect in part.returns]) if costly else worst.size
             return _case(
-                name, "cause", message, effects, advice.for_part(name, part), bool(costly), float(weight)
+                name, "cause", message, effects, advice.for_part(name, part), costly, _weight(part, worst)
             )
         remembered = self._is_cause("memory") and name in ("dynamics", *self.cases["memory"].ahead_of)
         if part.costs_return and not remembered:
@@ -192,16 +191,8 @@ class Explaining:
                 reason = f"The {name} head is wrong only where the reference episodes do not go. It may not lack data there."
                 self.ties.append(Tie(name, "coverage", reason))
                 return _case("coverage", "undecided", message, effects)
-            broader = self.cases[name]
-            case = _case(
-                "coverage",
-                "cause",
-                message,
-                effects,
-                advice.MORE_DATA,
-                broader.explanation.costs_return,
-                broader.weight,
-            )
+            costly, weight = self.cases[name].explanation.costs_return, self.cases[name].weight
+            case = _case("coverage", "cause", message, effects, advice.MORE_DATA, costly, weight)
             return replace(case, ahead_of=(name,))
         if tried and all(each.is_excluded for each in tried):
             return _case("coverage", "ruled out", "The model is wrong near the data too.", effects)

@@ -22,9 +22,10 @@ from worldgauge.studies.diagnosis.swapping import Both, Swapped
 EPISODES = 20
 EFFORT = 0.5
 """Of the control check's budget, since several planners play."""
-STRONGER_WORK = 20e6
-ENOUGH_PLANS = 64
+STRONGER_WORK, ENOUGH_PLANS = 20e6, 64
+"""The most work that a stronger planner may take, and the fewest plans that it should try."""
 LEAN = 0.15
+"""Of the budget, for a default planner that the simulator cannot keep up with."""
 RETURN_MARGIN = 0.1
 """Of what planning gains over random actions."""
 LEAST_GAIN = 0.1
@@ -150,17 +151,14 @@ class Games:
         assert self.budget.brancher is not None
         return Simulated(self.budget.brancher, self._few.seeds, self.study.frame_skip, shared_noise=True)
 
-    def _play_matched(self, label: str, **changes: Any) -> np.ndarray:
+    def _play_matched(self, label: str, arena: Arena | None = None, **changes: Any) -> np.ndarray:
         assert self.matched is not None
         objective = replace(self.arena.problem.objective, bootstrap=False)
-        return self._few.play(label, self.matched, objective=objective, **changes).returns
+        return (arena or self._few).play(label, self.matched, objective=objective, **changes).returns
 
     def _play_swapped(self, label: str, **swap: Any) -> np.ndarray:
-        problem = self.arena.problem
-        fields: dict[str, Any] = vars(problem) | {"dynamics": Both(self.study, self._simulator())}
-        arena = replace(self._few, problem=Swapped(**fields, **swap))
-        assert self.matched is not None
-        return arena.play(label, self.matched, objective=replace(problem.objective, bootstrap=False)).returns
+        fields: dict[str, Any] = vars(self.arena.problem) | {"dynamics": Both(self.study, self._simulator())}
+        return self._play_matched(label, replace(self._few, problem=Swapped(**fields, **swap)))
 
     def _matched_effect(self, component: str, change: str, label: str, returns: np.ndarray) -> Effect:
         assert self.matched is not None
@@ -198,16 +196,9 @@ class Games:
         top = max(each.mean() for each in (after, before, random, best) if each is not None)
         gain = max(top - min(random.mean(), before.mean()), LEAST_GAIN * abs(top), 1e-9)
         lost = np.full(len(after), np.nan) if best is None else best - before
-        episodes = np.arange(len(after))
+        episode, margin = np.arange(len(after)), RETURN_MARGIN * gain
         return Effect.over(
-            episodes,
-            component,
-            change,
-            "episode return",
-            after - before,
-            lost,
-            RETURN_MARGIN * gain,
-            label=label,
+            episode, component, change, "episode return", after - before, lost, margin, label=label
         )
 
 

@@ -16,6 +16,7 @@ MOST_LAGS, MOST_FEATURES = 4, 128
 REMOVABLE_SHARE, LEFT_SHARE = 0.25, 0.5
 """The history must win this much of all that can be removed, or of what the present alone leaves."""
 RIVAL_SHARE = 0.25
+"""Of the history's gain. Where a larger corrector wins as much from the present, the two are not told apart."""
 FEW_INPUTS, SETTLING = 7, 0.9
 """With more inputs a corrector cannot fit the present well, and the history must win this much of what it leaves."""
 WINDOWS = 300

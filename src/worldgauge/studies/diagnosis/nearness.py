@@ -11,7 +11,7 @@ from worldgauge.envs.spaces import map_obs
 from worldgauge.studies.diagnosis.branches import Branches
 from worldgauge.studies.diagnosis.correctors import FOLDS
 from worldgauge.studies.diagnosis.effects import Effect, bounds
-from worldgauge.studies.diagnosis.one_step import PLANNED, REFERENCE, Fault, OneStep
+from worldgauge.studies.diagnosis.one_step import Fault, OneStep
 
 MOST_POINTS, MOST_AXES = 6_000, 12
 NEAR = 0.9
@@ -77,7 +77,7 @@ def try_nearness(one_step: OneStep, reach: Reach, fault: Fault) -> Coverage | No
     # The worse of the two sets, so that a fault in a corner of the data is not thinned out by the rest.
     sets = [near & rows for rows in places.values() if (near & rows).sum() >= FEWEST_NEAR / 2]
     left = max(0.0, *(removed[rows].mean() for rows in sets))
-    rows = places[PLANNED if fault.place == PLANNED else REFERENCE]
+    rows = places[fault.place]
     lost = one_step.corrected.removed[rows, column]
     change = f"keeping to steps near the data, for {fault.target.name} {fault.place}"
     margin = fault.target.margin

@@ -22,6 +22,7 @@ CHANGE_MARGIN = 0.025
 REWARD_MARGIN, ENDING_MARGIN = 0.05, 0.1
 """Of the variance of the reward, and of the flag."""
 INHERITED = 0.3
+"""A head's error is the dynamics' where less than this share is left, judged on the model's own next observation."""
 REWARD, ENDING = -2, -1
 REFERENCE, PLANNED = "in the reference episodes", "in the planner's episodes"
 
@@ -35,6 +36,13 @@ class Target:
     column: int
     margin: float
     floor: float
+
+    def effect(self, episode: np.ndarray, component: str, change: str, corrected: Corrected) -> Effect:
+        """What a corrector removes from its column."""
+        lost, won, moved = (each[:, self.column] for each in corrected)
+        return Effect.over(
+            episode, component, change, "squared error", won, lost, self.margin, self.floor, moved=moved
+        )
 
 
 @dataclass(frozen=True)
@@ -76,7 +84,7 @@ class OneStep:
     def correct(self, features: np.ndarray, rows: np.ndarray | slice = slice(None)) -> Corrected:
         """With a column for each target."""
         each = correct(features[rows], self.said[:, rows], self.steps.actual[rows], self.steps.episode[rows])
-        return Corrected(*map(self.pool, each))
+        return each.pooled(self.pool)
 
     def pool(self, values: np.ndarray) -> np.ndarray:
         signal = [self.encoder.pool(values[:, :REWARD])] if self.encoder.signal else []
@@ -94,21 +102,10 @@ class OneStep:
     ) -> list[Fault]:
         found = []
         for place, rows in self.places.items() if targets else ():
+            episode, here = self.steps.episode[rows], Corrected(*(each[rows] for each in corrected))
             faults = []
             for target in targets:
-                lost, won, moved = (each[rows, target.column] for each in corrected)
-                label = change.format(name=target.name, place=place)
-                effect = Effect.over(
-                    self.steps.episode[rows],
-                    component,
-                    label,
-                    "squared error",
-                    won,
-                    lost,
-                    target.margin,
-                    target.floor,
-                    moved=moved,
-                )
+                effect = target.effect(episode, component, change.format(name=target.name, place=place), here)
                 faults.append(Fault(target, place, replace(effect, looks=len(targets) * len(self.places))))
             found.append(max(faults, key=lambda fault: fault.effect.strength))
         return found

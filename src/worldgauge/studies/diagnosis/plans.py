@@ -37,21 +37,15 @@ def drift(one_step: OneStep, branches: Branches) -> list[Effect]:
         said = bounded(branches.said[:, :, :, position][used].swapaxes(0, 1), actual)
         episode = _episodes(branches)[used]
         features = curved(_start_and_plan(one_step, branches, depth)[used])
-        error, removed, moved = map(one_step.encoder.pool, correct(features, said, actual, episode))
+        corrected = correct(features, said, actual, episode).pooled(one_step.encoder.pool)
         spread = np.maximum(one_step.spread, one_step.encoder.spread(actual))
+        further = [
+            replace(t, margin=DRIFT_MARGIN * spread[t.column], floor=DRIFT_FLOOR * spread[t.column])
+            for t in targets
+        ]
         each = [
-            Effect.over(
-                episode,
-                "dynamics",
-                f"a corrector for {target.name}, {depth} steps ahead",
-                "squared error",
-                removed[:, target.column],
-                error[:, target.column],
-                DRIFT_MARGIN * spread[target.column],
-                DRIFT_FLOOR * spread[target.column],
-                moved=moved[:, target.column],
-            )
-            for target in targets
+            t.effect(episode, "dynamics", f"a corrector for {t.name}, {depth} steps ahead", corrected)
+            for t in further
         ]
         effects.append(max((replace(e, looks=2 * len(each)) for e in each), key=lambda e: e.strength))
     return effects
@@ -74,22 +68,10 @@ def head_error(one_step: OneStep, branches: Branches, head: str) -> list[Effect]
         [branches.inputs[start, plan, step], one_step.action_features(branches.actions[start, plan, step])]
     )
     episode, actual = branches.episode[start], outcomes[2]
-    error, removed, moved = map(
-        one_step.pool, correct(curved(now), bounded(outcomes[:2], actual), actual, episode)
-    )
+    corrected = correct(curved(now), bounded(outcomes[:2], actual), actual, episode).pooled(one_step.pool)
+    where = "one step ahead, along the plans that were tried"
     *dynamics, own = (
-        Effect.over(
-            episode,
-            head,
-            f"a corrector for {target.name}, one step ahead, along the plans that were tried",
-            "squared error",
-            removed[:, target.column],
-            error[:, target.column],
-            target.margin,
-            target.floor,
-            moved=moved[:, target.column],
-        )
-        for target in targets
+        t.effect(episode, head, f"a corrector for {t.name}, {where}", corrected) for t in targets
     )
     return [] if any(effect.is_real for effect in dynamics) else [own]
 
@@ -179,15 +161,10 @@ class Choices:
 
     def corrected(self) -> list[Effect]:
         every = stretch(self.branches.horizon)
-        earned = self._earned(self.branches.scores[..., -1])
-        return [
-            self._effect(
-                "dynamics",
-                f"the real observation every {every} steps",
-                f"corrected every {every} steps",
-                earned,
-            )
-        ] * (every > 1)
+        if every == 1:
+            return []
+        when, earned = f"every {every} steps", self._earned(self.branches.scores[..., -1])
+        return [self._effect("dynamics", f"the real observation {when}", f"corrected {when}", earned)]
 
     def kept_near(self, steps_near: np.ndarray) -> Effect:
         """Choosing among the plans that stay near the data, or else among the half that stay near it longest."""

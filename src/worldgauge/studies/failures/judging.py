@@ -57,18 +57,13 @@ class Judge:
         failure = Failure(
             region, "undecided", "", held_out, fresh, names[worst] if len(names) > 1 else None, None
         )
+        if held_out.outcome == "unvisited":
+            return replace(failure, reason=f"It needs {FEWEST_EPISODES} held-out episodes on each side.")
         for place, tested in (("the held-out half", held_out), ("fresh episodes", fresh)):
-            if tested is None or tested.outcome == "confirmed":
-                continue
-            if tested.outcome == "refuted":
+            if tested and tested.outcome == "refuted":
                 return replace(failure, standing="dropped", reason=f"It does not hold on {place}.")
-            if tested.outcome == "undecided":
+            if tested and tested.outcome == "undecided":
                 return replace(failure, reason=f"The evidence of {place} does not settle it.")
-            if tested is held_out:
-                return replace(
-                    failure,
-                    reason=f"It needs {FEWEST_EPISODES} held-out episodes on each side.",
-                )
         own, noise = self.held_out[inside], None
         if brancher := self.brancher():
             noise = noise_share(self.gauge, brancher, own, self.column, self.gauge.study.options.seed)
@@ -120,10 +115,8 @@ class Judge:
         others = Region(tuple(each for each in region.conditions if each.feature != feature))
         starts = self.held_out[self.held_out.inside(others)] if others.conditions else self.held_out
         starts = starts[np.isfinite(starts.values(feature))]
-        values, marks = (
-            starts.values(feature),
-            [each.value for each in region.conditions if each.feature == feature],
-        )
+        values = starts.values(feature)
+        marks = [each.value for each in region.conditions if each.feature == feature]
         edges = np.quantile(values, np.linspace(0, 1, min(PROFILE_BINS, 2 + len(values) // 20) + 1)[1:-1])
         bins = np.searchsorted(np.unique([*edges, *marks]), values)
         points = [

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -94,9 +94,7 @@ class Failures(Shown):
             }
             for each in self.regions
         ]
-        return as_json(
-            FORMAT, {each.name: getattr(self, each.name) for each in fields(self)} | {"regions": regions}
-        )
+        return as_json(FORMAT, vars(self) | {"regions": regions})
 
     def to_html(self) -> str:
         return views.page(self)
