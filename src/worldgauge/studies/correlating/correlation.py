@@ -16,7 +16,9 @@ from worldgauge.report.terminal import Screen
 from worldgauge.report.wording import counted, listed
 from worldgauge.stats.estimate import Estimate
 from worldgauge.studies.correlating import association, views
-from worldgauge.studies.correlating.checkpoints import Checkpoints, from_reports, from_tables, is_table
+from worldgauge.studies.correlating.checkpoints import Checkpoints
+from worldgauge.studies.correlating.reports import from_reports
+from worldgauge.studies.correlating.tables import from_tables, is_table
 from worldgauge.studies.showing import Shown, as_json, save_new
 
 FORMAT = 1
