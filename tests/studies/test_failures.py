@@ -145,6 +145,13 @@ class Reversed(simulators.LinearEnv):
         return super().step(-4 * action + 3)
 
 
+def test_a_noisy_simulator_that_cannot_judge_a_latent_is_not_said_to_be_missing():
+    latent = Encoder(predict=lambda z, action: z @ A.T + action @ B.T + 2 * (z[:, :1] > 1))
+    (failure,) = wg.find_failures(latent, env=simulators.LinearEnv, horizon=2).failures
+    assert failure.noise is None
+    assert "how much of a latent's error is noise" in failure.reason
+
+
 def test_other_heads_and_predictions_that_are_not_finite():
     data = linear_episodes(0, 40)
     latent = Encoder(predict=lambda z, action: z @ A.T + action @ B.T + 2 * (z[:, :1] > 1))

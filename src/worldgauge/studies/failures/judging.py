@@ -86,10 +86,10 @@ class Judge:
                     "The model's own spread foresees this error, so the world may just be noisier here. Only a "
                     "simulator that replays the episodes can tell."
                 )
-            return (
-                "stable",
-                "No simulator replayed these episodes, so the world's own noise is not ruled out.",
-            )
+            why = "No simulator replayed these episodes"
+            if self.gauge.head == "latent" and self.brancher():
+                why = "The simulator cannot say how much of a latent's error is noise"
+            return "stable", f"{why}, so the world's own noise is not ruled out."
         # Starts that are chosen by what came after them are chosen for their noise too.
         later = self.gauge.steps > 1 and (
             not self.gauge.study.episodes.open_loop
