@@ -1,7 +1,7 @@
 """A ranking in the terminal and on a page."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from rich.text import Text
 
@@ -108,7 +108,7 @@ def _charts(ranking: "Ranking") -> list[Chart]:
     from worldgauge.studies.plotting import over_checkpoints
 
     entries, measures, charts = {entry.name: entry for entry in ranking.entries}, _measures(ranking), []
-    span = "third" if len(measures) == 3 else "half"
+    span: Literal["third", "half"] = "third" if len(measures) == 3 else "half"
     with style.styled():
         for name, title in measures.items():
             estimates = [getattr(entries.get(each), name, None) for each in ranking.names]
