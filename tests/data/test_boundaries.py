@@ -129,3 +129,33 @@ def test_a_packed_table_with_a_header_from_windows(tmp_path):
         gzip.compress("angle °,action\n1.5,1\n2.5,\n".encode("cp1252"))
     )
     assert load_episodes(path, obs="angle °")[0].obs.tolist() == [[1.5], [2.5]]
+
+
+def save_folder(path, arrays):
+    path.mkdir()
+    for name, array in arrays.items():
+        np.save(path / name, array)
+    return path
+
+
+def save_group(path, arrays):
+    np.savez(path, **{f"test/{name}": array for name, array in arrays.items()})
+    return path.with_suffix(".npz")
+
+
+def save_hdf5_group(path, arrays):
+    stored = {f"test/{k}": a.astype(object) if a.dtype.kind == "U" else a for k, a in arrays.items()}
+    return write_hdf5(path, stored)
+
+
+@pytest.mark.parametrize("save", [save_folder, save_group, save_hdf5_group])
+def test_episodes_that_are_labelled_with_text(tmp_path, save):
+    rows = {"obs": np.random.default_rng(0).normal(size=(12, 2)), "action": np.ones((12, 1))}
+    labels = np.repeat(["a", "b", "c"], 4)
+    usual, named = (
+        save(tmp_path / "u", rows | {"episode": labels}),
+        save(tmp_path / "n", rows | {"run": labels}),
+    )
+    once = save(tmp_path / "o", rows | {"episode": labels[::4], "lengths": np.full(3, 4)})
+    for path, name in ((usual, None), (named, "run"), (once, None)):
+        assert load_episodes(path, format="transitions", episode=name).lengths.tolist() == [3, 3, 3]

@@ -2,10 +2,12 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from worldgauge.data.access import listing, natural_order, reading, some
 from worldgauge.data.doubts import doubts
@@ -142,15 +144,26 @@ def _read_arrays(path: Path, held: Arrays, request: Request) -> Recording:
         parts = {}
         for name, group in groups.items():
             with reading(f"Group {name!r}"):
-                parts[name] = arrays.read(group, replace(request, select=None))
+                labelled = _with_labels(path, group, request, f"{name}/")
+                parts[name] = arrays.read(labelled, replace(request, select=None))
             if name in _SPLITS:
                 parts[name].episodes = [replace(each, split=name) for each in parts[name].episodes]
         return _joined(parts, request)
+    return arrays.read(_with_labels(path, held, request), request)
+
+
+def _with_labels(path: Path, held: Arrays, request: Request, prefix: str = "") -> Arrays:
+    """The arrays, and the text that names each row's episode, which was skipped on opening."""
     key = request.episode or usual("episode", held.skipped) or ""
-    if "holds text" in held.skipped.get(key, "") or (key in held.skipped and container_of(path) == "hdf5"):
-        labelled: dict[str, Any] = {**held, key: read_labels(path, key)}
-        held = Arrays(labelled, {name: why for name, why in held.skipped.items() if name != key})
-    return arrays.read(held, request)
+    if key not in held.skipped or not ("holds text" in held.skipped[key] or container_of(path) == "hdf5"):
+        return held
+    labels = read_labels(path, prefix + key)
+    if not request.episode and len(np.unique(labels)) == labels.size < max(
+        map(len, held.values()), default=0
+    ):
+        return held  # one name an episode, which shows no boundary
+    labelled: dict[str, Any] = {**held, key: labels}
+    return Arrays(labelled, {name: why for name, why in held.skipped.items() if name != key})
 
 
 def _groups(held: Arrays, request: Request) -> dict[str, Arrays]:
@@ -159,11 +172,19 @@ def _groups(held: Arrays, request: Request) -> dict[str, Arrays]:
     if any(wanted & {plain(key), plain(key.partition("/")[0])} for key in held):
         return {}
     acting = (key.rpartition("/") for key in held)
-    members: dict[str, dict[str, Any]] = {group: {} for group, _, name in acting if plain(name) in wanted}
-    for key, array in held.items():
-        for end in (index for index, letter in enumerate(key) if letter == "/" and key[:index] in members):
-            members[key[:end]][key[end + 1 :]] = array
-    return {name: Arrays(members[name]) for name in sorted(members, key=natural_order)}
+    names = sorted(
+        dict.fromkeys(group for group, _, name in acting if plain(name) in wanted), key=natural_order
+    )
+
+    def by_group(entries: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+        groups: dict[str, dict[str, Any]] = {name: {} for name in names}
+        for key, entry in entries.items():
+            for end in (index for index, letter in enumerate(key) if letter == "/" and key[:index] in groups):
+                groups[key[:end]][key[end + 1 :]] = entry
+        return groups
+
+    members, skipped = by_group(held), by_group(held.skipped)
+    return {name: Arrays(members[name], skipped[name]) for name in names}
 
 
 def _read_folder(folder: Path, request: Request) -> Recording:
@@ -184,7 +205,7 @@ def _read_folder(folder: Path, request: Request) -> Recording:
     if not files and any(entry.suffix == ".npy" for entry in entries):
         _expect(None, request)
         with open_arrays(folder) as held:
-            return arrays.read(held, request)
+            return arrays.read(_with_labels(folder, held, request), request)
     if not files:
         raise DataError(f"The folder holds no episodes, but {some(entry.name for entry in entries)}.")
     if files[0].suffix == ".npz":
