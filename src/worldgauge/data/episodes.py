@@ -30,6 +30,11 @@ def fields_of(obs: Any) -> dict[str, Any]:
     return obs if isinstance(obs, dict) else {"": obs}
 
 
+def as_observation(fields: dict[str, Any]) -> Any:
+    """The inverse of `fields_of`."""
+    return fields.get("", fields)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Episode:
     """T+1 observations, and T actions and rewards.
@@ -162,13 +167,17 @@ class Episodes(Sequence[Episode]):
                         f"{describe(index, episode)}: {field} is {place}. "
                         "Repair the value, end the episode before it, or leave the episode out."
                     )
-        self.open_loop = bool(open_loop)
+        self._describe(open_loop, names, angles, source)
+
+    def _describe(
+        self, open_loop: bool, names: Sequence[str] | None, angles: Sequence[int | str], source: str | None
+    ) -> None:
+        self.open_loop, self.source = bool(open_loop), source
         self.names = None if names is None else tuple(map(str, names))
         obs = self._episodes[0].obs
         if self.names is not None and len(self.names) != (width := vector_width(obs, "names")):
             raise DataError(f"There are {len(self.names)} names for {width} elements. Give one for each.")
         self.angles = element_indices(angles, obs, self.names)
-        self.source = source
 
     def __len__(self) -> int:
         return len(self._episodes)
@@ -306,7 +315,7 @@ def _converted(episode: Episode, keys: list[str], dtypes: Mapping[str, np.dtype]
     arrays = [(name, array.astype(dtypes[name], copy=False)) for name, array in episode.arrays()]
     obs = {key: array for key, (_, array) in zip(fields_of(episode.obs), arrays, strict=False)}
     others: dict[str, Any] = dict(arrays[len(obs) :])
-    return replace(episode, obs=obs[""] if "" in obs else {key: obs[key] for key in keys}, **others)
+    return replace(episode, obs=as_observation({key: obs[key] for key in keys}), **others)
 
 
 def _not_empty(episodes: Iterable[Episode]) -> tuple[Episode, ...]:

@@ -62,7 +62,7 @@ class Inspection:
 def inspect_episodes(
     data: Episodes | str | os.PathLike[str], *, angles: Sequence[int | str] | None = None, **options: Any
 ) -> Inspection:
-    """Describe episodes, or a file even where it holds NaN. `options` are those of `load_episodes`."""
+    """Describe episodes, or a file even where it holds NaN. `options` say what to read, as in `load_episodes`."""
     if isinstance(data, Episodes):
         recording = Recording("", list(data), [], data.names, data.angles)
         return _inspect(recording, data.source, angles)

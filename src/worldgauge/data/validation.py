@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from worldgauge.arrays import is_tensor, to_numpy
 from worldgauge.errors import DataError
 
 MAX_NESTING = 32
@@ -19,8 +20,7 @@ def numeric_array(value: Any, field: str) -> np.ndarray:
                 "and give the lengths."
             )
         value = _from_sequence(value, field)
-    if value.dtype.kind == "V" and "float" in value.dtype.name:
-        value = value.astype(np.float32)  # JAX's bfloat16 and its kin
+    value = to_numpy(value)  # which widens JAX's bfloat16 and its kin
     if value.dtype.kind not in "biuf":
         held = {"U": "text", "S": "text", "O": "Python objects"}.get(value.dtype.kind, str(value.dtype))
         raise DataError(f"{field} holds {held}, not real numbers. Encode it as numbers or leave it out.")
@@ -33,20 +33,13 @@ def _from_sequence(value: Any, field: str) -> np.ndarray:
     if isinstance(value, Mapping):
         raise DataError(f"{field} is a dict, which only obs may be. Join its parts into one array.")
     if isinstance(value, list | tuple):
-        value = [_on_host(step) for step in value]
+        value = [to_numpy(step) if is_tensor(step) else step for step in value]
     try:
-        return np.asarray(_on_host(value))
+        return to_numpy(value)
     except (ValueError, TypeError, RuntimeError) as error:
         raise DataError(
             f"{field} is not one array: {_raggedness(value) or error}. Give every step the same shape."
         ) from error
-
-
-def _on_host(value: Any) -> Any:
-    if not hasattr(value, "detach"):
-        return value
-    value = value.detach().cpu()
-    return (value.float() if str(value.dtype) == "torch.bfloat16" else value).numpy()
 
 
 def _raggedness(steps: Any) -> str | None:

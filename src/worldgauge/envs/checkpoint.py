@@ -156,14 +156,7 @@ _KINDS: tuple[tuple[Any, _Kind], ...] = (
             reseed=lambda item, seed: item.seed(seed % 2**32),
         ),
     ),
-    (
-        random.Random,
-        _Kind(
-            random.Random.getstate,
-            random.Random.setstate,
-            reseed=random.Random.seed,
-        ),
-    ),
+    (random.Random, _Kind(random.Random.getstate, random.Random.setstate, reseed=random.Random.seed)),
     # Seeding a space gives it a new generator, so which one it has is state too.
     (
         gymnasium.Space,

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from worldgauge.data.episodes import Episodes, fields_of
+from worldgauge.data.episodes import Episodes, as_observation, fields_of
 
 Corruption = Callable[[Episodes, float, int], Episodes]
 """From episodes, a severity and a seed to episodes with other observations."""
@@ -75,7 +75,7 @@ def _changed(
     for index, episode in enumerate(data):
         rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(3, index)))
         parts = {key: change(key, part, rng) for key, part in fields_of(episode.obs).items()}
-        episodes.append(replace(episode, obs=parts if isinstance(episode.obs, dict) else parts[""]))
+        episodes.append(replace(episode, obs=as_observation(parts)))
     return data.with_episodes(episodes)
 
 

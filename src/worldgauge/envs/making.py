@@ -4,7 +4,7 @@ import difflib
 import importlib
 import importlib.util
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -85,13 +85,16 @@ def _require_registered(name: str) -> None:
             importlib.import_module("ale_py")
     if any(name in (known, known.rpartition("-v")[0]) for known in gymnasium.registry):
         return
-    by_lower_case = {known.lower(): known for known in gymnasium.registry}
-    close = [by_lower_case[match] for match in difflib.get_close_matches(name.lower(), by_lower_case)]
-    raise WorldgaugeError(
-        f"There is no environment {name!r}. "
-        + (f"Did you mean {' or '.join(map(repr, close))}? " if close else "")
-        + "If a package registers it, write 'package:id', or give a function that makes the environment."
-    )
+    remedy = "If a package registers it, write 'package:id', or give a function that makes the environment."
+    hint = f"{did_you_mean(name, gymnasium.registry)} {remedy}".lstrip()
+    raise WorldgaugeError(f"There is no environment {name!r}. {hint}")
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A question that offers the known names that are close in any letter case, or "" where none is."""
+    by_lower_case = {each.lower(): each for each in known}
+    close = [repr(by_lower_case[match]) for match in difflib.get_close_matches(name.lower(), by_lower_case)]
+    return f"Did you mean {' or '.join(close)}?" if close else ""
 
 
 def _make_by_id(name: str, /, **arguments: Any) -> gymnasium.Env:

@@ -1,6 +1,5 @@
 """Making an environment with other parameters or other start states."""
 
-import difflib
 import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +11,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from worldgauge.envs.making import EnvLike, env_factory, env_id, env_name
+from worldgauge.envs.making import EnvLike, did_you_mean, env_factory, env_id, env_name
 from worldgauge.envs.reproducing import Outcome, difference
 from worldgauge.envs.simulator import Simulator, layers
 from worldgauge.errors import WorldgaugeError
@@ -36,7 +35,7 @@ def with_parameters(
         for name, value in values.items():
             place = _locate(sample, name)
             if place is None and name not in accepted:
-                raise _unknown(env, sample, name, [*accepted, *also_known])
+                raise _unknown(sample, name, [*accepted, *also_known])
             if relative:
                 value = _multiplied(name, getattr(*place) if place else accepted[name], value)
             (arguments if name in accepted else attributes)[name] = value
@@ -139,7 +138,7 @@ def _locate(env: Any, name: str) -> tuple[Any, str] | None:
     return None
 
 
-def _unknown(env: EnvLike, sample: Any, name: str, others: list[str]) -> WorldgaugeError:
+def _unknown(sample: Any, name: str, others: list[str]) -> WorldgaugeError:
     if name in inspect.signature(type(getattr(sample, "unwrapped", sample))).parameters:
         return WorldgaugeError(
             f"{name!r} is an argument of {env_name(sample)}'s constructor, which the function given as env "
@@ -147,13 +146,9 @@ def _unknown(env: EnvLike, sample: Any, name: str, others: list[str]) -> Worldga
         )
     owners = [owner for owner in _owners(sample) if not isinstance(owner, gymnasium.Wrapper)]
     known = {key.lstrip("_") for owner in owners for key in set(dir(owner)) - set(dir(gymnasium.Env))}
-    by_lower_case = {key.lower(): key for key in [*sorted(k for k in known if _locate(sample, k)), *others]}
-    close = difflib.get_close_matches(name.rpartition(".")[2].lower(), by_lower_case)
-    hint = (
-        f"Did you mean {' or '.join(repr(by_lower_case[match]) for match in close)}?"
-        if close
-        else f"It has {', '.join(list(by_lower_case.values())[:30])}{', ...' * (len(by_lower_case) > 30)}."
-    )
+    names = list(dict.fromkeys([*sorted(key for key in known if _locate(sample, key)), *others]))
+    listed = f"It has {', '.join(names[:30])}{', ...' * (len(names) > 30)}."
+    hint = did_you_mean(name.rpartition(".")[2], names) or listed
     return WorldgaugeError(f"{env_name(sample)} has no parameter {name!r}. {hint}")
 
 

@@ -20,6 +20,7 @@ from worldgauge.envs.making import EnvLike, env_factory
 from worldgauge.envs.parameters import with_parameters, with_start
 from worldgauge.envs.policies import actor_factory
 from worldgauge.envs.simulator import Simulator
+from worldgauge.envs.spaces import Actions
 from worldgauge.errors import DataError, WorldgaugeError
 
 __all__ = [
@@ -160,7 +161,7 @@ def default_shifts(
         if policy is not None or (data is not None and not data.open_loop):
             chosen.append(_other_policies("policy", {"random": None}, True))
         # These start from random actions, since holding or scaling a policy's own may change nothing.
-        actions = _closed_sample(env).actions
+        actions = _actions_of(env)
         chosen.append(
             _steered("held actions", (4, 16), "random, {:g} steps", steering.held, True, random=True)
         )
@@ -195,7 +196,7 @@ def _in_other_envs(name: str, rows: list[dict[str, Any]], alter: Callable, visib
 
 def _other_policies(name: str, policies: dict[str, Any], visible: bool) -> Shift:
     def prepare(setting: Setting) -> list[Producer]:
-        actions = _closed_sample(setting.env).actions
+        actions = _actions_of(setting.env)
         for other in policies.values():
             actor_factory(other, actions)  # Raises for what is no policy.
         return [partial(_played, setting, policy=other) for other in policies.values()]
@@ -207,7 +208,7 @@ def _steered(
     name: str, amounts: tuple[float, ...], label: str, alter: Callable, visible: bool, random: bool = False
 ) -> Shift:
     def prepare(setting: Setting) -> list[Producer]:
-        actions = _closed_sample(setting.env).actions
+        actions = _actions_of(setting.env)
         if alter is steering.scaled and not steering.can_scale(actions):
             raise WorldgaugeError(
                 f"The shift {name!r} needs continuous actions, not {actions.space}. Try held_actions."
@@ -257,9 +258,9 @@ def _twice(data: Episodes) -> tuple[Episodes, Episodes]:
     return data, data
 
 
-def _closed_sample(env: EnvLike) -> Simulator:
+def _actions_of(env: EnvLike) -> Actions:
     with closing(Simulator(env_factory(env)())) as sample:
-        return sample
+        return sample.actions
 
 
 def _require_layout(kind: str, others: Mapping[str, Episodes], setting: Setting) -> None:

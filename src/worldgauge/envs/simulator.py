@@ -45,7 +45,7 @@ class Simulator:
     @property
     def max_steps(self) -> int:
         """The environment's time limit, or the default where it declares none."""
-        outermost = getattr(self.env, "parts", None) if isinstance(self.env, OneAtATime) else None
+        outermost = self.env.parts if isinstance(self.env, OneAtATime) else None
         limits = [
             vars(layer).get("_max_episode_steps")
             for env in outermost or [self.env]

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from worldgauge.arrays import to_numpy
 from worldgauge.data.episodes import Observations
 from worldgauge.errors import WorldgaugeError
 
@@ -97,9 +98,7 @@ class Actions:
             return np.array(action, self.dtype)
         if self._nested:
             action = spaces.flatten(self.space, action)
-        elif hasattr(action, "detach"):
-            action = action.detach().cpu().numpy()
-        given = np.asarray(action)
+        given = to_numpy(action)
         if given.dtype.kind not in "biuf" or (given.shape != self.shape and not self._fits(given)):
             raise WorldgaugeError(f"it returned {action!r}, which is no action of {self.space}")
         if given.dtype.kind == "f" and not np.isfinite(given).all():

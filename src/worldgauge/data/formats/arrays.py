@@ -22,7 +22,7 @@ def read(arrays: Arrays, request: Request, opens: np.ndarray | None = None) -> R
     """`opens` gives the rows that start an episode for certain, where the arrays were joined from files."""
     columns = columns_of(arrays, arrays.skipped, request)
     recording = _read_layout(arrays, columns, request, opens)
-    recording.notes += [f"{name!r} {reason}." for name, reason in arrays.skipped.items()]
+    recording.notes += arrays.notes
     return recording
 
 
@@ -92,10 +92,8 @@ def _masked_lengths(arrays: Arrays, columns: Columns) -> np.ndarray | None:
 
 def _lengths_from_rows(columns: Columns, count: int) -> np.ndarray | None:
     """Where the actions' flags or labels show exactly `count` episodes."""
-    ends = np.arange(len(columns.action)) == len(columns.action) - 1
-    for role in ENDINGS:
-        if (flags := columns.flags(role)) is not None and flags.shape == ends.shape:
-            ends |= flags
+    ends = columns.ended(len(columns.action))
+    ends[-1:] = True
     if (ids := columns.others.get("episode")) is not None and ids.shape == ends.shape:
         ends[:-1] |= ids[1:] != ids[:-1]
     return np.diff(np.flatnonzero(ends), prepend=-1) if ends.sum() == count else None
@@ -154,11 +152,9 @@ def _has_episode_axis(columns: Columns) -> bool:
 
 
 def _ends_early(columns: Columns) -> bool:
-    count = len(columns.action)
-    flags = [columns.flags(role) for role in ENDINGS]
     several = "episode" in columns.others and len(np.unique(columns.others["episode"])) > 1
     first = columns.flags("first")
-    early = any(len(each) == count and each[:-1].any() for each in flags if each is not None)
+    early = bool(columns.ended(len(columns.action))[:-1].any())
     return several or early or (first is not None and bool(first[1:].any()))
 
 

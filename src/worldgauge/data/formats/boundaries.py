@@ -16,14 +16,14 @@ def find_starts(columns: Columns, opens: np.ndarray | None, notes: list[str]) ->
         new[opens] = True
     if "episode" in columns.others:
         columns = _in_order(columns, new, notes)
-        ids = np.asarray(columns.others["episode"]).reshape(-1)
+        ids = columns.values("episode")
         new[1:] |= ids[1:] != ids[:-1]
     if (first := columns.flags("first")) is not None:
         new |= first
     else:
         new[1:] |= _closing_rows(columns)
     if "seed" in columns.others:
-        seeds = np.asarray(columns.others["seed"], float).reshape(-1)
+        seeds = columns.values("seed").astype(float)
         reseeded = np.abs(np.diff(seeds)) > 0
         new[1:] |= reseeded & (2 * reseeded.sum() < len(seeds))
     if (jumps := _clock_jumps(columns)) is not None:
@@ -55,7 +55,7 @@ def _clock_jumps(columns: Columns) -> np.ndarray | None:
     """For each row but the last, whether a column that mostly rises turns back or skips a beat after it."""
     if "step" not in columns.others or len(columns.action) < 2:
         return None
-    rises = np.diff(np.asarray(columns.others["step"], float).reshape(-1))
+    rises = np.diff(columns.values("step").astype(float))
     if np.mean(rises == 1) >= 0.5:
         return rises != 1
     if np.mean(rises > 0) < 0.75:
@@ -68,7 +68,7 @@ def _clock_jumps(columns: Columns) -> np.ndarray | None:
 
 def _in_order(columns: Columns, opens: np.ndarray, notes: list[str]) -> Columns:
     """Bring together episodes that were logged in turns, or whose rows were sorted by something else."""
-    ids = np.asarray(columns.others["episode"]).reshape(-1)
+    ids = columns.values("episode")
     _, first_row, number = np.unique(ids, return_index=True, return_inverse=True)
     part = np.cumsum(opens)
     episode = part * len(ids) + first_row[number]
@@ -77,7 +77,7 @@ def _in_order(columns: Columns, opens: np.ndarray, notes: list[str]) -> Columns:
     order = np.argsort(episode, kind="stable")
     numbered = False
     if "step" in columns.others:
-        steps = np.asarray(columns.others["step"], float).reshape(-1)
+        steps = columns.values("step").astype(float)
         by_step = np.lexsort((steps, episode))
         rises = np.diff(steps[by_step])[np.diff(episode[by_step]) == 0]
         backwards = (np.diff(steps)[np.diff(episode) == 0] < 0).all()
@@ -106,7 +106,7 @@ def split_where_the_chain_breaks(columns: Columns, starts: np.ndarray, notes: li
     breaks = np.setdiff1d(np.flatnonzero(~_follows(columns)) + 1, starts)
     if breaks.size and "episode" in columns.others:
         start = starts[np.searchsorted(starts, breaks[0]) - 1]
-        name = label(np.asarray(columns.others["episode"]).reshape(-1)[start])
+        name = label(columns.values("episode")[start])
         raise DataError(
             f"Episode {name!r}: the next observation of step {breaks[0] - start - 1} is not the observation "
             f"of step {breaks[0] - start}. Rows are missing or out of order; write each episode whole."

@@ -63,17 +63,26 @@ class Columns:
         after = None if self.next_obs is None else each(self.next_obs)
         return Columns(each(self.obs), change(self.action), after, each(self.others), self.keys)
 
+    def values(self, role: str) -> np.ndarray:
+        """One of `others`, read and flat."""
+        return np.asarray(self.others[role]).reshape(-1)
+
     def flags(self, role: str) -> np.ndarray | None:
         """A column of 0 and 1 as booleans. An empty cell counts as 0."""
         if role not in self.others:
             return None
-        values = np.nan_to_num(np.asarray(self.others[role])).reshape(-1)
+        values = np.nan_to_num(self.values(role))
         if (odd := np.flatnonzero((values != 0) & (values != 1))).size:
             raise DataError(
                 f"{self.keys[role]!r} should flag rows with 0 or 1, but row {odd[0]} holds {values[odd[0]]}. "
                 "Repair it, or name another column."
             )
         return values == 1
+
+    def ended(self, steps: int) -> np.ndarray:
+        """Where any flag ends an episode, going by the flags that have a value for each of the `steps`."""
+        every = [flags for role in ENDINGS if (flags := self.flags(role)) is not None and len(flags) == steps]
+        return np.any([np.zeros(steps, bool), *every], axis=0)
 
 
 def usual(role: str, among: Iterable[str]) -> str | None:

@@ -50,7 +50,7 @@ def _timing_from_gaps(
     if blank[lasts].all():
         if reward is None or blank_rows(reward)[lasts].all():
             return LEAVES
-        values = np.asarray(reward).reshape(-1)
+        values = columns.values("reward")
         if values[lasts].any() and not values[firsts].any():  # then not even a table is taken at its word
             raise DataError(_WHICH_CONVENTION.format("A last row has a reward but no action"))
         return None

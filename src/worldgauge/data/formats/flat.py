@@ -14,6 +14,7 @@ from worldgauge.data.formats.rows import LEAVES, TIMINGS, Rows
 from worldgauge.errors import DataError
 
 _SMALL = 1 << 27  # bytes; an array up to this size is read once and not at each use
+_MAY_MERGE = ("terminal", "terminals")  # with no column for time limits, people flag those here too
 
 
 def read(
@@ -36,7 +37,7 @@ def read(
     timing = TIMINGS[format]
     whole = np.full(len(starts), columns.next_obs is not None)
     last_is_blank = blank_rows(columns.action)[stops - 1]
-    flagged = _flagged(columns, stops - 1)
+    flagged = columns.ended(len(columns.action))[stops - 1]
     followed = (stops < len(columns.action)) & ~np.isin(stops, () if opens is None else opens)
     ends = followed & (whole | flagged)
     may_reset = timing == LEAVES and format != "d4rl" and not last_is_blank.any()
@@ -66,11 +67,6 @@ def read(
     return Recording(format, rows.episodes(timing, request, whole), notes)
 
 
-def _flagged(columns: Columns, rows: np.ndarray) -> np.ndarray:
-    every = [flags[rows] for role in ENDINGS if (flags := columns.flags(role)) is not None]
-    return np.logical_or.reduce([np.zeros(len(rows), bool), *every])
-
-
 def _refuse_unequal_rows(columns: Columns) -> None:
     count = len(columns.action)
     if count == 0:
@@ -96,7 +92,7 @@ def _endings(columns: Columns, stops: np.ndarray, complete: np.ndarray, format: 
     def at_end(role: str) -> np.ndarray | None:
         flags = columns.flags(role)
         if role == "terminated" and flags is None and "discount" in columns.others:
-            flags = np.asarray(columns.others["discount"]).reshape(-1) == 0
+            flags = columns.values("discount") == 0
         if role == "truncated" and flags is None and format == "d4rl":
             return np.zeros(len(last), bool)
         return None if flags is None else flags[last] | (flags[last - 1] & blank_rows(columns.action)[last])
@@ -119,15 +115,12 @@ def endings(columns: Columns, at_end: Callable[[str], np.ndarray | None], count:
     return [False if cut else None for cut in cut_off]
 
 
-_MAY_MERGE = ("terminal", "terminals")  # with no column for time limits, people flag those here too
-
-
 def _tags(columns: Columns, starts: np.ndarray) -> dict[str, Any]:
     tags: dict[str, Any] = {"name": [str(index) for index in range(len(starts))]}
     if "episode" in columns.others:
-        tags["name"] = [label(name) for name in np.asarray(columns.others["episode"]).reshape(-1)[starts]]
+        tags["name"] = [label(name) for name in columns.values("episode")[starts]]
     if "seed" in columns.others:
-        seeds = np.asarray(columns.others["seed"]).reshape(-1)[starts]
+        seeds = columns.values("seed")[starts]
         # A seed that all episodes share is the run's, and would replay only the first of them.
         is_own = columns.keys["seed"] == "episode_seed" or len(np.unique(seeds)) == len(seeds)
         if is_own and np.isfinite(seeds).all() and (seeds % 1 == 0).all():

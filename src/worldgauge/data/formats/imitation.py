@@ -26,7 +26,7 @@ def read_npz(arrays: Arrays, request: Request) -> Recording:
     others = {ours: arrays[key] for ours, key in (("action", "acts"), ("reward", "rews")) if key in arrays}
     terminal = arrays["terminal"][:] if "terminal" in arrays else np.ones(len(lengths))
     tags = {"terminated": [_ending(flag) for flag in terminal]}
-    notes = [_NOTE, *(f"{name!r} {reason}." for name, reason in arrays.skipped.items())]
+    notes = [_NOTE, *arrays.notes]
     return Recording("imitation", packed_episodes({"": arrays["obs"]}, others, lengths, tags, request), notes)
 
 

@@ -8,16 +8,9 @@ from typing import Any
 import numpy as np
 
 from worldgauge.data.access import natural_order, reading, refuse_past_memory
-from worldgauge.data.episodes import Episode
+from worldgauge.data.episodes import Episode, as_observation
 from worldgauge.data.formats import arrow
-from worldgauge.data.formats.recording import (
-    LAST_ACTION_NOTE,
-    Recording,
-    Request,
-    as_observation,
-    find,
-    side_by_side,
-)
+from worldgauge.data.formats.recording import LAST_ACTION_NOTE, Recording, Request, find, side_by_side
 from worldgauge.data.stored.media import video_frames
 from worldgauge.errors import DataError
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from worldgauge.data.access import listing, natural_order, reading
-from worldgauge.data.episodes import Episode
+from worldgauge.data.episodes import Episode, as_observation
 from worldgauge.data.formats import arrow
 from worldgauge.data.formats.nodes import Node
-from worldgauge.data.formats.recording import Recording, Request, as_observation, side_by_side
+from worldgauge.data.formats.recording import Recording, Request, side_by_side
 from worldgauge.errors import DataError
 
 

@@ -103,11 +103,6 @@ def find(name: str, among: Iterable[str], role: str) -> str:
     return matches[0]
 
 
-def as_observation(fields: dict[str, Any]) -> Any:
-    """The inverse of `fields_of`."""
-    return fields.get("", fields)
-
-
 def under(arrays: Mapping[str, Any], name: str) -> dict[str, Any]:
     """The array called `name` under the key "", or else the arrays called "name/key" under their keys."""
     if name in arrays:

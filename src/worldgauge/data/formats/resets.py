@@ -37,7 +37,7 @@ def reset_of(columns: Columns, ends: np.ndarray) -> Reset | None:
     jumps_late = after_end > max(at_end, _JUMP)
     is_next_step = jumps_late and (bool(following) or len(ends) > 2)
     if "reward" in columns.others:
-        zero = np.asarray(columns.others["reward"]).reshape(-1) == 0
+        zero = columns.values("reward") == 0
         telling = zero[ordinary].mean() ** len(ends) < 0.01
         is_next_step |= telling and (jumps_late or bool(following))
         is_next_step &= zero[ends + 1].all() and (jumps_late or at_end <= _JUMP)

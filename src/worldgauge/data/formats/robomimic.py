@@ -3,15 +3,9 @@
 import numpy as np
 
 from worldgauge.data.access import natural_order
-from worldgauge.data.episodes import Episode
+from worldgauge.data.episodes import Episode, as_observation
 from worldgauge.data.formats.nodes import Node
-from worldgauge.data.formats.recording import (
-    LAST_ACTION_NOTE,
-    Recording,
-    Request,
-    as_observation,
-    side_by_side,
-)
+from worldgauge.data.formats.recording import LAST_ACTION_NOTE, Recording, Request, side_by_side
 
 
 def is_robomimic(root: Node) -> bool:

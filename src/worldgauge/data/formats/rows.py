@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from worldgauge.data.access import refuse_past_memory
-from worldgauge.data.episodes import Episode
-from worldgauge.data.formats.recording import Request, as_observation
+from worldgauge.data.episodes import Episode, as_observation
+from worldgauge.data.formats.recording import Request
 from worldgauge.errors import DataError
 
 

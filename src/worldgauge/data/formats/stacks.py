@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from worldgauge.data.formats.columns import ENDINGS, Columns
+from worldgauge.data.formats.columns import Columns
 from worldgauge.data.stored import LazyArray
 from worldgauge.errors import DataError
 
@@ -12,18 +12,15 @@ _MOST_COMPARED = (256, 16, 512)
 """Along the two leading axes, and within an observation."""
 
 
-def ending_flags(columns: Columns) -> np.ndarray:
+def _ending_flags(columns: Columns) -> np.ndarray:
     """Where any flag ends an episode, in the shape of the two leading axes."""
-    ended = np.zeros(columns.action.shape[:2], bool)
-    for role in ENDINGS:
-        if (flags := columns.flags(role)) is not None and len(flags) == ended.size:
-            ended |= flags.reshape(ended.shape)
-    return ended
+    rows, steps = columns.action.shape[:2]
+    return columns.ended(rows * steps).reshape(rows, steps)
 
 
 def goes_on_after_endings(columns: Columns) -> bool:
     """Whether an ending in [envs, steps] is followed by another episode, and not by padding."""
-    ended, obs = ending_flags(columns), next(iter(columns.obs.values()))
+    ended, obs = _ending_flags(columns), next(iter(columns.obs.values()))
     rows, steps = np.nonzero(ended[:, :-2] & ~ended[:, 1:-1])
     return bool(rows.size) and all(
         (np.abs(np.diff(obs[row, step + 2 : step + 4].astype(float), axis=0)) > 0).any()
@@ -44,7 +41,7 @@ def time_comes_first(columns: Columns) -> bool:
         first = first.reshape(columns.action.shape[:2])
         if first[0].all() or first[:, 0].all():
             return not first[:, 0].all()
-    ended = ending_flags(columns)
+    ended = _ending_flags(columns)
     if ended[:, -1].all() or not _flows_along_first_axis(next(iter(columns.obs.values()))):
         return False
     if ended.any():
@@ -72,7 +69,7 @@ def _flows_along_first_axis(obs: np.ndarray) -> bool:
 
 def lengths_before_padding(columns: Columns) -> np.ndarray:
     """For [episodes, T] actions: the steps up to the first ending, or up to the last action that is not NaN."""
-    ended = ending_flags(columns)
+    ended = _ending_flags(columns)
     ended[:, -1] = True
     if columns.action.dtype.kind == "f":
         given = ~np.isnan(columns.action[...]).reshape(*ended.shape, -1).all(axis=2)

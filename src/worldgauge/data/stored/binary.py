@@ -114,7 +114,7 @@ def _refuse_false_size(name: str, shape: tuple[int, ...], dtype: np.dtype, held:
         )
 
 
-def _row_major(fill: Fill, offset: int, width: int, dtype: np.dtype) -> Callable[[int, int], np.ndarray]:
+def _row_major(fill: Fill, offset: int, width: int, dtype: np.dtype) -> Read:
     def read(start: int, stop: int) -> np.ndarray:
         rows = np.empty((stop - start) * width, dtype)
         fill(offset + start * width * dtype.itemsize, rows.view(np.uint8))
@@ -123,9 +123,7 @@ def _row_major(fill: Fill, offset: int, width: int, dtype: np.dtype) -> Callable
     return read
 
 
-def _column_major(
-    fill: Fill, offset: int, shape: tuple[int, ...], dtype: np.dtype
-) -> Callable[[int, int], np.ndarray]:
+def _column_major(fill: Fill, offset: int, shape: tuple[int, ...], dtype: np.dtype) -> Read:
     count, width = shape[0], math.prod(shape[1:])
     columns = _row_major(fill, offset, count, dtype)
     step = max(1, _SMALL // max(1, count * dtype.itemsize))

@@ -25,11 +25,8 @@ def open_file(path: Path) -> Any:
 
 
 def open_hdf5(path: Path, stack: ExitStack) -> Arrays:
-    return arrays_under(stack.enter_context(open_file(path)), path)
-
-
-def arrays_under(group: Any, path: Path) -> Arrays:
-    """The datasets below `group`, with names such as "a/b". Links to other files are not followed."""
+    """The datasets, with names such as "a/b". Links to other files are not followed."""
+    file = stack.enter_context(open_file(path))
     import h5py
 
     arrays, skipped = {}, {}
@@ -42,7 +39,7 @@ def arrays_under(group: Any, path: Path) -> Arrays:
         else:
             arrays[name] = lazy_dataset(node, path)
 
-    group.visititems(visit)
+    file.visititems(visit)
     return Arrays(arrays, skipped)
 
 

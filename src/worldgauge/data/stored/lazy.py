@@ -84,6 +84,8 @@ class Arrays(Mapping[str, LazyArray]):
     def __init__(self, arrays: dict[str, LazyArray], skipped: dict[str, str] | None = None) -> None:
         self._arrays = arrays
         self.skipped = skipped or {}
+        self.notes = [f"{name!r} {reason}." for name, reason in self.skipped.items()]
+        """The same in sentences."""
 
     def __getitem__(self, name: str) -> LazyArray:
         return self._arrays[name]

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from worldgauge.arrays import to_numpy
 from worldgauge.data.access import require
 from worldgauge.data.stored.lazy import Arrays, LazyArray
 from worldgauge.data.validation import flatten
@@ -51,13 +52,6 @@ class _Mapped:
                 self.entries[name] = self.torch.from_numpy(np.array(entry))
         self.bytes_read = 0
 
-    def as_array(self, tensor: Any) -> np.ndarray:
-        tensor = tensor.detach()
-        exotic = (
-            tensor.is_floating_point() and tensor.element_size() < 4 and tensor.dtype != self.torch.float16
-        )
-        return np.array((tensor.float() if exotic else tensor).numpy(), order="C")
-
     def read_within(self, name: str, row: int, start: int, stop: int) -> np.ndarray:
         return self.read(name, start, stop, row)
 
@@ -66,9 +60,10 @@ class _Mapped:
             self.load()
         entry = self.entries[name] if row is None else self.entries[name][row]
         if isinstance(entry, list | tuple):
-            rows = self.as_array(self.torch.stack(entry[start:stop]))
+            tensor = self.torch.stack(entry[start:stop])
         else:
-            rows = self.as_array(entry[start:stop] if entry.ndim else entry)
+            tensor = entry[start:stop] if entry.ndim else entry
+        rows = np.array(to_numpy(tensor), order="C")  # a copy, which outlives the mapping
         self.bytes_read += rows.nbytes
         return rows
 
@@ -89,7 +84,7 @@ def open_pt(path: Path, stack: ExitStack) -> Arrays:
             skipped[name] = "is a list of tensors of unequal shapes"
         else:
             shape = (len(entry), *parts[0].shape) if listed else tuple(entry.shape)
-            dtype = file.as_array(parts[0].new_empty(0)).dtype
+            dtype = to_numpy(parts[0].new_empty(0)).dtype
             readers = functools.partial(file.read, name), functools.partial(file.read_within, name)
             arrays[name] = LazyArray(path, name, shape, dtype, *readers)
     return Arrays(arrays, skipped)

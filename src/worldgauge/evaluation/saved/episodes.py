@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from worldgauge.data.episodes import Episode, Episodes, Observations
-from worldgauge.data.validation import element_indices, first_non_finite, vector_width
+from worldgauge.data.episodes import Episode, Episodes, Observations, as_observation
+from worldgauge.data.validation import first_non_finite
 from worldgauge.errors import DataError
 from worldgauge.evaluation.saved.keys import PREDICTION, TARGET
 from worldgauge.evaluation.saved.rollouts import Saved
@@ -100,7 +100,7 @@ class RolloutEpisodes(Episodes):
             raise DataError(
                 f"{saved.place('start')} is of use only where the target is wg.Episodes. Leave it out."
             )
-        self._saved, self._block, self.open_loop, self.source = saved, block, bool(open_loop), None
+        self._saved, self._block = saved, block
         self._held: tuple[int, dict[str, np.ndarray]] = (-1, {})
         self._digests: dict[str, Any] = {}
         self._hashed = 0
@@ -120,11 +120,7 @@ class RolloutEpisodes(Episodes):
             )
             for row, length in enumerate(self.steps.tolist())
         )
-        obs = self[0].obs
-        self.names = None if names is None else tuple(map(str, names))
-        if self.names is not None and len(self.names) != (width := vector_width(obs, "names")):
-            raise DataError(f"There are {len(self.names)} names for {width} elements. Give one for each.")
-        self.angles = element_indices(angles, obs, self.names)
+        self._describe(open_loop, names, angles, None)
 
     @property
     def lengths(self) -> np.ndarray:
@@ -141,7 +137,7 @@ class RolloutEpisodes(Episodes):
         parts = {
             key: part[within, : self.lead + self.steps[row] + 1] for key, part in self._read(number).items()
         }
-        return parts.get("", parts)
+        return as_observation(parts)
 
     def fingerprint(self) -> str:
         while self._hashed * self._block < len(self):

@@ -12,7 +12,8 @@ from worldgauge.data.stored import Clips, LazyArray
 from worldgauge.data.validation import numeric_array
 from worldgauge.distributions import Bernoulli, Categorical, Distribution, Normal, Samples, as_distribution
 from worldgauge.errors import DataError, WorldgaugeError
-from worldgauge.evaluation.saved.keys import SCALES, Entry
+from worldgauge.evaluation.saved.entries import Entry
+from worldgauge.evaluation.saved.keys import SCALES
 from worldgauge.models.protocol import Head
 
 KEPT_BYTES = 48 * 2**20

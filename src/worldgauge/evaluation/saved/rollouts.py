@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from worldgauge.arrays import is_tensor, to_numpy
+from worldgauge.arrays import to_numpy
 from worldgauge.data.access import some
-from worldgauge.data.episodes import Episodes, fields_of
+from worldgauge.data.episodes import Episodes, as_observation, fields_of
 from worldgauge.errors import DataError
+from worldgauge.evaluation.saved.entries import Entries
 from worldgauge.evaluation.saved.heads import SavedHead, Stored, fitted, head_of, without
-from worldgauge.evaluation.saved.keys import PREDICTION, TARGET, Entries
+from worldgauge.evaluation.saved.keys import OBSERVED, PREDICTION, TARGET
 from worldgauge.models.heads import mean_of
 from worldgauge.models.protocol import Prediction
 
@@ -74,7 +75,7 @@ class Saved:
             return None
         entry, wanted = self.entries.of(role)[""][""], (self.count, *leading)
         if labels:
-            array = to_numpy(entry.value) if is_tensor(entry.value) else np.asarray(entry.value)
+            array = to_numpy(entry.value)
             array = np.broadcast_to(array, wanted) if isinstance(entry.value, str | int) else array
         else:
             array = to_numpy(Stored.of(entry).array[...])
@@ -112,7 +113,7 @@ class Saved:
             heads = {
                 n: {key: read(step, running) for key, read in parts.items()} for n, parts in readers.items()
             }
-            prediction = Prediction(**{name: parts.get("", parts) for name, parts in heads.items()})
+            prediction = Prediction(**{name: as_observation(parts) for name, parts in heads.items()})
             if prediction.terminated is not None and (abs(mean_of(prediction.terminated) - 0.5) > 0.5).any():
                 raise DataError(
                     f"{self.place('prediction_terminated')} holds values outside 0 to 1. Give probabilities, "
@@ -211,7 +212,7 @@ class Saved:
         if episodes is not None:
             observed = {key: part.shape[1:] for key, part in fields_of(episodes[0].obs).items()}
         for role, heads in self.heads.items():
-            if role in (*_ARRAYS, PREDICTION, POSTERIOR["obs"], OTHER["obs"]):
+            if role in OBSERVED:
                 self._require_fields(role, observed, truth)
             for key, head in heads.items():
                 other, wanted = truth, [(*size, *head.shape[2:])]
@@ -222,7 +223,7 @@ class Saved:
                     wanted = [size, (*size, 1)]
                 elif role == "prior" and "posterior" in self.heads:
                     other, wanted = self.place("posterior"), [self.heads["posterior"][""].shape]
-                elif role in (*_ARRAYS, PREDICTION, POSTERIOR["obs"], OTHER["obs"]):
+                elif role in OBSERVED:
                     wanted = [(*size, *observed[key])]
                 sample_axis = self._sample_axis if role in (*PRIOR.values(), *OTHER.values()) else None
                 heads[key] = fitted(head, wanted, sample_axis, other)

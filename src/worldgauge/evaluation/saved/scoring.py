@@ -18,7 +18,9 @@ from worldgauge.evaluation.arguments import as_episodes, checked_options
 from worldgauge.evaluation.assembly import assemble, describe
 from worldgauge.evaluation.saved.checks import run_checks
 from worldgauge.evaluation.saved.doubts import doubts
-from worldgauge.evaluation.saved.keys import PREDICTION, TARGET, Entries
+from worldgauge.evaluation.saved.entries import Entries
+from worldgauge.evaluation.saved.frames import check_frames
+from worldgauge.evaluation.saved.keys import PREDICTION, TARGET
 from worldgauge.evaluation.saved.rollouts import Saved
 from worldgauge.evaluation.saved.study import SavedStudy, saved_study
 from worldgauge.report.progress import progress_bars
@@ -89,6 +91,7 @@ def score(
         study = saved_study(
             Saved(entries, episodes, sample_axis), episodes, options, open_loop, names, angles
         )
+        check_frames(study)
         study.progress = advance
         notes = doubts(study)
         for note in notes:

@@ -1,7 +1,7 @@
 """A study whose rollouts are read, a block at a time, and not made by a model."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,12 +11,12 @@ from worldgauge.checks import study as live
 from worldgauge.checks.study import Options, Study
 from worldgauge.checks.units import Units
 from worldgauge.data.episodes import Episode, Episodes
+from worldgauge.envs.spaces import map_obs
 from worldgauge.errors import DataError
 from worldgauge.evaluation.saved.episodes import Placement, RolloutEpisodes, in_episodes
-from worldgauge.evaluation.saved.keys import PREDICTION, TARGET
 from worldgauge.evaluation.saved.rollouts import POSTERIOR, PRIOR, Saved
 from worldgauge.models.baselines import FittedDynamics, Transitions
-from worldgauge.models.layout import MOST_DIMENSIONS, Field
+from worldgauge.models.layout import MOST_DIMENSIONS
 from worldgauge.rollout.blocks import Block
 from worldgauge.rollout.engine import Rollouts, Schedule
 from worldgauge.rollout.traits import Traits
@@ -34,7 +34,7 @@ MOST_FITTED_SIZE = 2**18
 class SavedStudy(Study):
     saved: Saved
     placement: Placement
-    groups: np.ndarray | None = field(default=None)
+    groups: np.ndarray | None = None
     """By episode of the study, the user's episode that it is part of, where that is not itself."""
 
     @cached_property
@@ -145,10 +145,7 @@ class _Tails(Episodes):
 
     def __getitem__(self, index: Any) -> Any:
         episode, rest = self._whole[index], slice(self._skipped, None)
-        obs = episode.obs
-        return Episode(
-            {k: p[rest] for k, p in obs.items()} if isinstance(obs, dict) else obs[rest], episode.action[rest]
-        )
+        return Episode(map_obs(lambda part: part[rest], episode.obs), episode.action[rest])
 
 
 def saved_study(
@@ -198,12 +195,11 @@ def saved_study(
     )
     if study.layout.size > MOST_FITTED_SIZE:
         study.absent |= {"transitions"}
-    _require_range(study)
     return study
 
 
 def _no_model(block: Block, entropy: tuple[int, ...], forced: bool) -> Iterator[Rollouts]:
-    raise NotImplementedError("Saved rollouts are read by saved_pass.gather.")
+    raise NotImplementedError("Saved rollouts are read by saved.gathering.gather.")
 
 
 def _block_rows(saved: Saved) -> int:
@@ -213,56 +209,3 @@ def _block_rows(saved: Saved) -> int:
     rows = min(BLOCK_BYTES // row_bytes, STEP_ELEMENTS // elements, MOST_BLOCK_ROWS)
     blocks = -(-saved.count // max(1, rows))
     return -(-saved.count // blocks)
-
-
-def _require_range(study: SavedStudy) -> None:
-    """Frames must be on one scale that is known, which is never guessed from their values."""
-    saved, span = study.saved, study.options.data_range
-    for part in study.layout.fields if PREDICTION in saved.heads else ():
-        if not part.is_image:
-            _refuse_misshapen_frames(study, part)
-            continue
-        head = saved.heads[PREDICTION][part.key]
-        truth = saved.place(TARGET) if TARGET in saved.heads else "the target"
-        uint8 = {head.place: head.arrays[0].dtype == np.uint8, truth: part.uint8}
-        floats, whole = ([place for place, flag in uint8.items() if flag == kind] for kind in (False, True))
-        if whole and span != 255 and (floats or span is not None):
-            raise DataError(
-                f"{whole[0]} holds uint8 frames, whose range is 255. "
-                + (
-                    f"{floats[0]} does not: put both on one scale, and give data_range=255 if it is that one."
-                    if floats
-                    else "Leave data_range out."
-                )
-            )
-        if floats and span is None:
-            raise DataError(
-                f"{floats[0]} holds frames that are not uint8, and their range is never guessed. Give data_range=: "
-                "1 for values from 0 to 1, 2 for −1 to 1, or 255."
-            )
-        dimension = study.layout.keys.index(part.key)
-        low, high = study.scale.low[dimension], study.scale.high[dimension]
-        # Noise may carry frames a little past their range, and dark ones fill little of it.
-        too_small = span and high - low > (1.4 if low < -span / 2 else 2) * span
-        too_large = span and span > 100 and not part.uint8 and -1.01 < low < high < 1.01
-        if too_small or too_large:
-            raise DataError(
-                f"data_range is {span:g}, but the frames of {truth} span {high - low:.3g}. Give their range."
-            )
-
-
-def _refuse_misshapen_frames(study: SavedStudy, part: Field) -> None:
-    """Arrays that are plainly frames, but whose rows or colours would be taken for steps."""
-    shape, steps = part.shape, study.saved.steps
-    if not (part.uint8 or study.options.data_range):
-        return
-    if len(shape) == 3 and steps in (1, 3) and min(shape[1:]) >= 16:
-        remedy = "If axis 1 holds the colours, swap it with the axis of time."
-    elif len(shape) == 2 and shape[1] in (1, 3) and min(steps, shape[0]) >= 16:
-        remedy = "If it is a single clip, give it a leading axis: clip[None]."
-    else:
-        return
-    raise DataError(
-        f"{study.saved.place(PREDICTION)} has shape {(study.saved.count, steps, *shape)}, which is not "
-        f"[rollouts, steps, height, width, channels] or [rollouts, steps, channels, height, width]. {remedy}"
-    )
