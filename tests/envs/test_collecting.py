@@ -251,3 +251,9 @@ def test_a_last_observation_that_a_reset_overwrote_is_refused():
     assert collect(vector, 1)[0].obs[-1] > 3
     with pytest.raises(ValueError, match="reuses its observation's array"):
         collect(gymnasium.vector.VectorWrapper(vector), 1)
+
+
+def test_a_policy_may_return_a_tensor_of_bfloat16():
+    torch = pytest.importorskip("torch")
+    action = torch.tensor([0.5], dtype=torch.bfloat16, requires_grad=True)
+    assert collect("Pendulum-v1", 1, policy=lambda obs: action, max_steps=2)[0].action.tolist() == [[0.5]] * 2
