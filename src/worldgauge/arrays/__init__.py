@@ -3,27 +3,38 @@
 from .convert import (
     Array,
     as_array,
+    cast,
     is_jax,
     is_tensor,
     like,
     namespace,
     on_host,
+    precise,
     quietly,
     to_numpy,
+    to_tensor,
     together,
     widen,
 )
+from .gpu import beside, drawn, empty_beside, on_gpu
 
 __all__ = [
     "Array",
     "as_array",
+    "beside",
+    "cast",
+    "drawn",
+    "empty_beside",
     "is_jax",
     "is_tensor",
     "like",
     "namespace",
+    "on_gpu",
     "on_host",
+    "precise",
     "quietly",
     "to_numpy",
+    "to_tensor",
     "together",
     "widen",
 ]

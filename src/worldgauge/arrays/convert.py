@@ -147,11 +147,16 @@ def like(x: Any, other: Array) -> Array:
 
 def _moved(x: Any, other: Array, dtype: Any) -> Array:
     if is_tensor(other):
-        if is_tensor(x):
-            return x.to(other.device, dtype)
-        # A copy, since PyTorch takes neither read-only memory nor negative strides.
-        return sys.modules["torch"].as_tensor(to_numpy(x).copy(), dtype=dtype, device=other.device)
+        return x.to(other.device, dtype) if is_tensor(x) else to_tensor(x, other.device, dtype)
     return namespace(other).asarray(x if is_jax(other) and is_jax(x) else to_numpy(x), dtype=dtype)
+
+
+def to_tensor(x: Any, device: Any, dtype: Any = None) -> Array:
+    """A copy of an array of another library. PyTorch takes no read-only memory, negative strides or byte order."""
+    x = to_numpy(x)
+    return sys.modules["torch"].as_tensor(
+        x.astype(x.dtype.newbyteorder("="), "C"), dtype=dtype, device=device
+    )
 
 
 def leader(arrays: Sequence[Array]) -> Array:

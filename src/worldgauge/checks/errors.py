@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from worldgauge.arrays import Array, beside, namespace
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.recording import Recorder, rooted
 from worldgauge.checks.results import MODEL, Meaning
@@ -73,19 +74,21 @@ class BaselineErrors(Tallier):
         self._linear = not lacks(study, "context") and study.linear and Track(study.linear, self._last)
 
     def add(self, step: Step) -> None:
-        layout = self.study.layout
-        self._last, self._velocity = self._last[step.kept], self._velocity[step.kept]
+        layout, target = self.study.layout, step.forecast.target
+        self._last, self._velocity = (
+            beside(each[step.kept], target) for each in (self._last, self._velocity)
+        )
         for subject, forecast in zip(SUBJECTS[1:], self._forecasts(step), strict=False):
             if subject in self._unknown:
                 continue
-            error = layout.difference(forecast, step.forecast.target)
-            self.sums.add(f"absolute/{subject}", step.rows, layout.pool(np.abs(error, out=error)), step.index)
-            self.sums.add(
-                f"squared/{subject}", step.rows, layout.pool(np.square(error, out=error)), step.index
-            )
+            error = layout.difference(forecast, target)
+            namespace(error).abs(error, out=error)
+            self.sums.add(f"absolute/{subject}", step.rows, layout.pool(error), step.index)
+            error *= error
+            self.sums.add(f"squared/{subject}", step.rows, layout.pool(error), step.index)
 
-    def _forecasts(self, step: Step) -> Iterator[np.ndarray]:
-        yield from unfitted(self.study.layout, self.study.scale, self._last, self._velocity, step.index + 1)
+    def _forecasts(self, step: Step) -> Iterator[Array]:
+        yield from unfitted(self.study.scale, self._last, self._velocity, step.index + 1)
         if self._linear:
             yield self._linear.advance(step)
 

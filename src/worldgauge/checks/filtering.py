@@ -82,13 +82,14 @@ def _moments(
             rows = np.repeat(block.first[:running] + time, particles)
             runner.place = f"at observation {time}, on the way to trying other actions"
             action = block.action[rows - 1] if time else None
-            state, said = runner.observe(
-                state, action, block.obs(rows), runner.seeded(*entropy, number, time)
-            )
+            with runner.staying():
+                state, said = runner.observe(
+                    state, action, block.obs(rows), runner.seeded(*entropy, number, time)
+                )
             here = np.flatnonzero([time in wanted[index] for index in indices])
             if len(here):
                 kept = (here[:, None] * particles + np.arange(particles)).ravel()
-                seen = heads.take(Prediction(value=said.value, policy=said.policy), kept)
+                seen = heads.to_host(heads.take(Prediction(value=said.value, policy=said.policy), kept))
                 yield Starts(indices[here], np.full(len(here), time), runner.select(state, kept), seen)
 
 

@@ -1,4 +1,7 @@
-"""A forecast as the mixture of its particles, scored so that having few of them does not count against it."""
+"""A forecast as the mixture of its particles, scored so that having few of them does not count against it.
+
+All of it is computed where the prediction is: on a GPU, or in NumPy.
+"""
 
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
@@ -6,6 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from worldgauge import metrics
+from worldgauge.arrays import Array, beside, empty_beside, like, namespace, on_gpu, precise, widen
 from worldgauge.data.episodes import Observations, fields_of
 from worldgauge.distributions import Distribution, Point, Samples
 from worldgauge.models.heads import distribution_of
@@ -27,18 +31,17 @@ class Particles:
         self.count, self.alive = count, alive
         self.counted = count if alive is None else alive.sum(1, keepdims=True)
 
-    def group(self, values: np.ndarray) -> np.ndarray:
+    def group(self, values: Array) -> Array:
         """[rollouts × particles, ...] as [rollouts, particles, elements]."""
         return values.reshape(len(values) // self.count, self.count, -1)
 
-    def mean(self, grouped: np.ndarray) -> np.ndarray:
+    def mean(self, grouped: Array) -> Array:
         if self.count == 1:
             return grouped[:, 0]
-        if self.alive is not None:
-            grouped = np.where(self.alive[..., None], grouped, 0)
-        return np.einsum("npe->ne", grouped, dtype=np.result_type(grouped, np.float32)) / self.counted
+        grouped = self._of_living(widen(grouped), 0)
+        return self._per_particle(grouped.sum(1) if on_gpu(grouped) else np.einsum("npe->ne", grouped))
 
-    def moments(self, grouped: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+    def moments(self, grouped: Array) -> tuple[Array, Array | float]:
         """The mean, and the unbiased variance between the particles."""
         if self.count == 1:
             return grouped[:, 0], 0.0
@@ -48,27 +51,49 @@ class Particles:
         )
         offsets = grouped - origin[:, None]
         shift = self.mean(offsets)
-        squares = np.maximum(self.mean(np.square(offsets, out=offsets)) - np.square(shift), 0)
-        return origin + shift, squares * (self.counted / np.maximum(self.counted - 1, 1))
+        offsets *= offsets
+        squares = (self.mean(offsets) - shift**2).clip(0)
+        return origin + shift, squares * beside(self.counted / np.maximum(self.counted - 1, 1), squares)
 
-    def mixed_nll(self, grouped: np.ndarray) -> np.ndarray:
+    def mean_and_noise(self, values: Array) -> tuple[Array, Array | float]:
+        """[rollouts, elements]: the mean of ungrouped values, and what few particles add to its squared error."""
+        mean, between = self.moments(self.group(values))
+        return mean, self.noise(between)
+
+    def noise(self, between: Array | float) -> Array | float:
+        """The variance of the mean of particles that have this variance."""
+        return between if self.count == 1 else self._per_particle(between)
+
+    def variance(self, head: Head) -> Array:
+        """[rollouts, elements]: the noise within a particle, and the spread between them."""
+        head = distribution_of(head)
+        return self.mean(self.group(head.variance)) + self.moments(self.group(widen(head.mean)))[1]
+
+    def mixed_nll(self, grouped: Array) -> Array:
         """The NLL under the mixture, from each particle's own."""
         if self.count == 1:
             return grouped[:, 0]
-        if self.alive is not None:
-            grouped = np.where(self.alive[..., None], grouped, np.inf)
-        least = grouped.min(1)
-        mixed = least - np.log(self.mean(np.exp(least[:, None] - grouped)))
-        return np.where(np.isinf(least), least, mixed)
+        xp, grouped = namespace(grouped), self._of_living(grouped, np.inf)
+        least = xp.min(grouped, axis=1)
+        mixed = least - xp.log(self.mean(xp.exp(least[:, None] - grouped)))
+        return xp.where(xp.isinf(least), least, mixed)
 
-    def by_size(self, grouped: np.ndarray) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
+    def by_size(self, grouped: Array) -> Iterator[tuple[np.ndarray | slice, Array]]:
         """Rollouts with equally many particles alive, and those particles."""
         if self.alive is None:
             yield slice(None), grouped
             return
         for size in np.unique(self.counted):
             rows = np.flatnonzero(self.counted == size)
-            yield rows, grouped[rows][self.alive[rows]].reshape(len(rows), size, -1)
+            yield rows, grouped[rows[:, None], np.nonzero(self.alive[rows])[1].reshape(len(rows), size)]
+
+    def _of_living(self, grouped: Array, otherwise: float) -> Array:
+        if self.alive is None:
+            return grouped
+        return namespace(grouped).where(beside(self.alive[..., None], grouped), grouped, otherwise)
+
+    def _per_particle(self, total: Array) -> Array:
+        return total / beside(self.counted, total)
 
 
 class Forecast:
@@ -84,18 +109,20 @@ class Forecast:
     ) -> None:
         self._layout, self._truth, self._rng = layout, fields_of(truth), rng
         self._heads = {field.key: distribution_of(fields_of(head)[field.key]) for field in layout.fields}
-        self.target = layout.flatten(truth)
-        self.particle_means = particles.group(layout.flatten({k: h.mean for k, h in self._heads.items()}))
+        means = particles.group(layout.flatten({key: part.mean for key, part in self._heads.items()}))
+        self.particle_means = means
         """[rollouts, particles, elements]"""
-        means = self.particle_means
+        self.target = layout.flatten({key: beside(self._truth[key], means) for key in self._heads})
+        self._xp = xp = namespace(means)
         if len(layout.angles):
-            centre = means[:, :1].copy()
-            centre[:, 0, layout.angles] = np.angle(particles.mean(np.exp(1j * means[..., layout.angles])))
+            centre, angles = 1 * means[:, :1], means[..., layout.angles]
+            middle = xp.arctan2(particles.mean(xp.sin(angles)), particles.mean(xp.cos(angles)))
+            centre[:, 0, layout.angles] = middle
             means = layout.nearest(means, centre)
         self.mean, self._between = particles.moments(means)
         self.error = layout.difference(self.mean, self.target)
         self.particles = particles
-        if particles.count > 1 and not np.any(self._between) and self._same_variances():
+        if particles.count > 1 and not xp.any(self._between) and self._same_variances():
             # The particles have not parted yet, so any one of them is the exact forecast.
             first = np.arange(len(means)) * particles.count + (
                 0 if particles.alive is None else particles.alive.argmax(1)
@@ -104,11 +131,11 @@ class Forecast:
             self.particles = Particles(1)
 
     @cached_property
-    def squared_error(self) -> np.ndarray:
+    def squared_error(self) -> Array:
         """Less the variance of the particles' mean, which makes it unbiased for infinitely many particles."""
-        squared = np.square(self.error)
+        squared = self.error**2
         if self.particles.count > 1:
-            squared -= self._between / self.particles.counted
+            squared -= self.particles.noise(self._between)
         else:
             for field in self._layout.fields:
                 if isinstance(head := self._heads[field.key], Samples) and head.count > 1:
@@ -116,7 +143,7 @@ class Forecast:
         return self._layout.pool(squared)
 
     @cached_property
-    def variance(self) -> np.ndarray:
+    def variance(self) -> Array:
         """By element: the noise within a particle, and the spread between them."""
         return self.particles.mean(self._variances(self.particles)) + self._between
 
@@ -124,14 +151,14 @@ class Forecast:
     def has_density(self) -> bool:
         return all(head.has_density for head in self._heads.values())
 
-    def nll(self) -> tuple[np.ndarray, np.ndarray]:
+    def nll(self) -> tuple[Array, Array]:
         """Of the whole observation, [rollouts], and of each dimension on its own."""
         joint, columns = self.particle_nll()
         return self.particles.mixed_nll(joint)[:, 0], self.particles.mixed_nll(columns)
 
-    def particle_nll(self) -> tuple[np.ndarray, np.ndarray]:
+    def particle_nll(self) -> tuple[Array, Array]:
         """As `nll`, under each particle alone: [rollouts, particles, 1] and [rollouts, particles, dimensions]."""
-        joint, columns = np.zeros((len(self.mean), self.particles.count, 1)), []
+        joint, columns = 0, []
         for field in self._layout.fields:
             head, target = self._heads[field.key], self._particle_target(field)
             each = self.particles.group(metrics.nll(head.marginals(), target))
@@ -140,11 +167,11 @@ class Forecast:
                 if head.factorised
                 else self.particles.group(metrics.nll(head.over(1), target))
             )
-            joint += whole
+            joint = joint + precise(whole)
             columns.append(whole if field.pooled else each)
-        return joint, np.concatenate(columns, axis=-1)
+        return joint, self._xp.concatenate(columns, axis=-1)
 
-    def crps(self) -> np.ndarray:
+    def crps(self) -> Array:
         columns = []
         for field in self._layout.fields:
             if field.classes:  # the CRPS of a flag is its squared error
@@ -152,64 +179,64 @@ class Forecast:
                 continue
             scores = self._scored(field, metrics.crps)
             columns.append(scores.mean(1, keepdims=True) if field.pooled else scores)
-        return np.hstack(columns)
+        return self._xp.concatenate(columns, axis=1)
 
-    def pit(self, spread: np.ndarray) -> list[np.ndarray]:
+    def pit(self, spread: np.ndarray) -> list[Array]:
         """For each field, [rollouts, elements]: uniform on 0 to 1 where the forecast is exact. `spread` is by element."""
-        rng = self._rng("pit")
+        rng, xp = self._rng("pit"), self._xp
 
-        def transform(field: Field, forecast: Distribution, target: np.ndarray) -> np.ndarray:
+        def transform(field: Field, forecast: Distribution, target: Array) -> Array:
             if isinstance(forecast, Samples) and not field.classes:
                 # Where the world has an atom, such as a wall, draws meet the truth only to within rounding.
                 stored = self._truth[field.key].dtype
                 digits = 8 * np.finfo(stored).eps if stored.kind == "f" else 0
-                near = np.maximum(
-                    TIE * spread[field.elements].reshape(target.shape[1:]), digits * np.abs(target)
-                )
+                least = beside(TIE * spread[field.elements].reshape(target.shape[1:]), target)
+                near = xp.maximum(least, float(digits) * abs(target))
                 offsets = forecast.draws - target[..., None]
-                offsets[np.abs(offsets) <= near[..., None]] = 0
-                forecast, target = Samples(offsets, axis=-1, event_dims=0), np.zeros_like(offsets[..., 0])
+                offsets[abs(offsets) <= near[..., None]] = 0
+                forecast, target = Samples(offsets, axis=-1, event_dims=0), xp.zeros_like(offsets[..., 0])
             return metrics.pit(forecast, target, seed=rng)
 
         return [self._scored(field, partial(transform, field)) for field in self._layout.fields]
 
-    def _scored(self, field: Field, score: Callable[..., np.ndarray]) -> np.ndarray:
+    def _scored(self, field: Field, score: Callable[..., Array]) -> Array:
         """An elementwise score: of the head itself, or of one draw from each particle."""
         head, rollouts = self._heads[field.key], len(self.mean)
         if self.particles.count == 1:
             return score(head.marginals(), self._particle_target(field)).reshape(rollouts, -1)
-        target = self._target(field).reshape(rollouts, -1).astype(self.mean.dtype)
+        target = like(self._target(field).reshape(rollouts, -1), self.mean)
         target = self._layout.nearest(target, self.mean)
-        scores = np.empty(target.shape)
+        scores = empty_beside(target.shape, target)
         for rows, draws in self.particles.by_size(self._draws[field.key]):
             # One draw has a rank, but no fair CRPS.
             lone = draws.shape[1] == 1 and score is metrics.crps
             forecast = Point(draws[:, 0], event_dims=0) if lone else Samples(draws, axis=1, event_dims=0)
-            scores[rows] = score(forecast, target[rows])
+            scores[rows] = precise(score(forecast, target[rows]))
         return scores
 
     @cached_property
-    def _draws(self) -> dict[str, np.ndarray]:
+    def _draws(self) -> dict[str, Array]:
         rng, draws = self._rng("draws"), {}
         for key, head in self._heads.items():
             drawn = self.particles.group(head.sample(rng))
-            draws[key] = self._layout.nearest(drawn.astype(self.mean.dtype, copy=False), self.mean[:, None])
+            draws[key] = self._layout.nearest(like(drawn, self.mean), self.mean[:, None])
         return draws
 
-    def _target(self, field: Field) -> np.ndarray:
+    def _target(self, field: Field) -> Array:
         truth = self._truth[field.key]
         if not field.classes:
             return self.target[:, field.elements].reshape(truth.shape)
-        return truth.astype(int) if truth.shape[1:] == field.shape else truth.argmax(-1)
+        return beside(truth.astype(int) if truth.shape[1:] == field.shape else truth.argmax(-1), self.target)
 
-    def _particle_target(self, field: Field) -> np.ndarray:
+    def _particle_target(self, field: Field) -> Array:
         target = self._target(field)
-        target = np.repeat(target, self.particles.count, axis=0) if self.particles.count > 1 else target
+        if (count := self.particles.count) > 1:
+            target = target.repeat_interleave(count, 0) if on_gpu(target) else target.repeat(count, 0)
         return self._layout.nearest(target, self._heads[field.key].mean)
 
-    def _variances(self, particles: Particles) -> np.ndarray:
+    def _variances(self, particles: Particles) -> Array:
         parts = {key: head.variance for key, head in self._heads.items()}
         return particles.group(self._layout.flatten(parts))
 
     def _same_variances(self) -> bool:
-        return not np.any(self.particles.moments(self._variances(self.particles))[1])
+        return not self._xp.any(self.particles.moments(self._variances(self.particles))[1])

@@ -3,6 +3,7 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar
@@ -82,6 +83,7 @@ class Step:
     kept: np.ndarray | slice
     """Which of the previous step's rows these are."""
     prediction: Prediction
+    """On the model's GPU, if it gives it there. `Sums` take values from either place."""
     particles: Particles
     entropy: tuple[int, ...]
 
@@ -152,16 +154,15 @@ def gather_block(study: Study, talliers: Sequence[type[Tallier]], number: int, l
     indices = study.blocks[number]
     part, done = Gathered.empty(study, len(indices)), study.rollouts_before(number)
     entropy, forced = (study.options.seed, number), any(tallier.forced for tallier in talliers)
-    for rollouts in study.source(Block(study.episodes, indices), entropy, forced):
-        made = [tallier(study, rollouts, part) for tallier in talliers if tallier.forced == rollouts.forced]
-        walk(
-            study,
-            rollouts,
-            made,
-            (*entropy, int(rollouts.episode[0]), int(rollouts.time[0]), rollouts.forced),
-        )
-        done += 0 if rollouts.forced else len(rollouts.time)
-        study.progress(label, done, study.rollout_count)
+    with study.runner.staying() if study.runner else nullcontext():
+        for rollouts in study.source(Block(study.episodes, indices), entropy, forced):
+            made = [
+                tallier(study, rollouts, part) for tallier in talliers if tallier.forced == rollouts.forced
+            ]
+            first = int(rollouts.episode[0]), int(rollouts.time[0])
+            walk(study, rollouts, made, (*entropy, *first, rollouts.forced))
+            done += 0 if rollouts.forced else len(rollouts.time)
+            study.progress(label, done, study.rollout_count)
     return part
 
 

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from worldgauge.arrays import Array, beside, namespace, widen
 from worldgauge.checks.errors import lacks
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.recording import Recorder, rooted, squared
@@ -38,32 +39,27 @@ def units(study: Study) -> slice:
     return slice(None, None, -(-size // MOST_UNITS))
 
 
-def observed(step: Step, back: int = 0) -> np.ndarray:
+def observed(step: Step, back: int = 0) -> Array:
     """The posterior mean after this step, or `back` steps before that."""
     assert step.rollouts.latents is not None
     return step.rollouts.latents[step.transition + 1 - back]
 
 
-def imagined(step: Step) -> tuple[np.ndarray, np.ndarray | float]:
+def imagined(step: Step) -> tuple[Array, Array | float]:
     """The mean of the particles' priors, and the variance of that mean."""
-    means = mean_of(step.prediction.latent)
-    mean, between = step.particles.moments(
-        step.particles.group(means.astype(np.result_type(means, np.float32)))
-    )
-    return mean, between / step.particles.counted
+    return step.particles.mean_and_noise(widen(mean_of(step.prediction.latent)))
 
 
-def squared_error(step: Step) -> np.ndarray:
+def squared_error(step: Step) -> Array:
     mean, noise = imagined(step)
-    return (np.square(mean - observed(step)) - noise).mean(1)
+    return ((mean - observed(step)) ** 2 - noise).mean(1)
 
 
 class LatentErrors(Tallier):
     def add(self, step: Step) -> None:
-        repeated = np.square(observed(step, back=step.index + 1) - observed(step)).mean(1)
-        self.sums.add(
-            "latent/errors", step.rows, np.column_stack([squared_error(step), repeated]), step.index
-        )
+        repeated = ((observed(step, back=step.index + 1) - observed(step)) ** 2).mean(1)
+        both = namespace(repeated).stack([squared_error(step), repeated], axis=1)
+        self.sums.add("latent/errors", step.rows, both, step.index)
 
 
 class LatentMoments(Tallier):
@@ -71,11 +67,12 @@ class LatentMoments(Tallier):
         if step.index:
             return
         kept = units(self.study)
-        offset = observed(step)[:, kept] - _origin(self.study)
+        latent = observed(step)[:, kept]
+        offset = latent - beside(_origin(self.study), latent)
         within = step.particles.mean(
             step.particles.group(distribution_of(self.rollouts.posterior.latent).variance)
         )
-        for name, values in (("offset", offset), ("square", np.square(offset)), ("within", within[:, kept])):
+        for name, values in (("offset", offset), ("square", offset**2), ("within", within[:, kept])):
             self.sums.add(f"latent/{name}", step.rows, values)
 
 

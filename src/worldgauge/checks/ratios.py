@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from worldgauge.arrays import Array
 from worldgauge.stats.statistic import Intervals, Statistic
 from worldgauge.stats.sums import Rows, Sums
 
@@ -54,7 +55,7 @@ def doubt(value: Statistic, thin: np.ndarray) -> np.ndarray:
     return np.where(thin, np.nan_to_num(np.abs(value.value)), 0)
 
 
-def tally(sums: Sums, name: str, unit: np.ndarray, values: np.ndarray, valid: np.ndarray) -> None:
+def tally(sums: Sums, name: str, unit: np.ndarray, values: Array, valid: np.ndarray) -> None:
     """Add [rows, steps, columns] where `valid`, [rows, steps], holds. The rows may be in any order."""
     order = np.argsort(unit, kind="stable")
     for step in range(values.shape[1]):

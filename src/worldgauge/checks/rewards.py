@@ -27,15 +27,15 @@ def has_rewards(study: Study) -> bool:
 
 class RewardErrors(Tallier):
     def add(self, step: Step) -> None:
-        rewards, particles = self.rollouts.block.reward, step.particles
+        rewards = self.rollouts.block.reward
         assert rewards is not None and self.study.reward_moments is not None  # noqa: PT018
         truth = rewards[step.transition, None].astype(float)
-        mean, between = particles.moments(particles.group(scalar_mean(step.prediction.reward).astype(float)))
+        said = step.particles.mean_and_noise(scalar_mean(step.prediction.reward).astype(float))
         average = self.study.reward_moments[0]
         # Before an episode's first reward there is none to repeat.
         started = self.rollouts.time[step.running, None] > 0
         last = np.where(started, rewards[step.transition - step.index - 1, None], average)
-        guesses = {MODEL: (mean, between / particles.counted), "persistence": (last, 0), "mean": (average, 0)}
+        guesses = {MODEL: said, "persistence": (last, 0), "mean": (average, 0)}
         for subject, (guess, noise) in guesses.items():
             error = guess - truth
             self.sums.add(

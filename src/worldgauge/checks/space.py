@@ -1,11 +1,11 @@
 """What a model's predictions are compared in: its observations, or else its latent, or else its reward."""
 
 from dataclasses import dataclass
-from itertools import islice
 from typing import Literal
 
 import numpy as np
 
+from worldgauge.arrays import Array, beside, namespace, widen
 from worldgauge.checks import latents
 from worldgauge.checks.gathering import Gathered, Tallier
 from worldgauge.checks.rewards import has_rewards
@@ -66,38 +66,43 @@ class Space:
         what = "observation" if self.head == "obs" else self.head
         return None if self.inverse.any() else f"The {what} never varies."
 
-    def difference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return self.layout.difference(a, b) if self.layout else a - b
+    def difference(self, a: Array, b: Array) -> Array:
+        return self.layout.difference(a, b) if self.layout else beside(a, b) - beside(b, a)
 
-    def shares(self, squares: np.ndarray) -> np.ndarray:
+    def pool(self, values: Array) -> Array:
+        """From elements to dimensions."""
+        return self.layout.pool(values) if self.layout else values.mean(-1, keepdims=True)
+
+    def shares(self, squares: Array) -> Array:
         """Squares by element, as shares of each dimension's variance.
 
         Where there are several dimensions, their mean comes first, so that column 0 is always the whole.
         """
-        return self.columns(self.layout.pool(squares) if self.layout else squares.mean(-1, keepdims=True))
+        return self.columns(self.pool(squares))
 
-    def columns(self, by_dimension: np.ndarray) -> np.ndarray:
+    def columns(self, by_dimension: Array) -> Array:
         """As `shares`, for squares that are already pooled."""
-        each = np.where(self.inverse > 0, by_dimension, 0) * self.inverse
+        xp, inverse = namespace(by_dimension), beside(self.inverse, by_dimension)
+        each = xp.where(inverse > 0, by_dimension, 0.0) * inverse
         if len(self.inverse) == 1:
             return each
-        return np.concatenate([each.sum(-1, keepdims=True) / np.count_nonzero(self.inverse), each], axis=-1)
+        return xp.concatenate([each.sum(-1, keepdims=True) / np.count_nonzero(self.inverse), each], axis=-1)
 
     @property
     def column_names(self) -> list[str]:
         return self.names if len(self.inverse) == 1 else ["the observation", *self.names]
 
-    def flat(self, prediction: Prediction) -> np.ndarray:
+    def flat(self, prediction: Prediction) -> Array:
         """[rows, elements]: the mean of the head."""
         head = getattr(prediction, self.head)
         if self.layout:
             return self.layout.flatten({key: mean_of(part) for key, part in fields_of(head).items()})
         mean = mean_of(head)
-        return mean.reshape(len(mean), -1).astype(np.result_type(mean, np.float32), copy=False)
+        return widen(mean.reshape(len(mean), -1))
 
     def actual(
         self, moment: "Moment", actions: np.ndarray, obs: Observations, reward: np.ndarray | None
-    ) -> np.ndarray:
+    ) -> Array:
         """[starts, steps, elements]: what really followed, given as [starts, steps, ...]."""
         count, steps = actions.shape[:2]
         if self.layout:
@@ -106,34 +111,35 @@ class Space:
         if self.head == "reward":
             assert reward is not None
             return reward[..., None].astype(float)
-        seen = moment.observe(actions, obs)[1]
-        return np.stack([moment.grouped(self.flat(posterior)).mean(1) for posterior in seen], axis=1)
+        return self.predicted(moment, moment.observe(actions, obs)[1]).mean(1)
 
-    def predicted(self, moment: "Moment", predictions: list[Prediction]) -> np.ndarray:
+    def predicted(self, moment: "Moment", predictions: list[Prediction]) -> Array:
         """[starts, particles, steps, elements]"""
-        return np.stack([moment.grouped(self.flat(prediction)) for prediction in predictions], axis=2)
+        steps = [moment.grouped(self.flat(prediction)) for prediction in predictions]
+        return namespace(steps[0]).stack(steps, axis=2)
 
 
 @dataclass(frozen=True)
 class Moment:
-    """A batch of the model's states. Every run from it has the same rows and the same seed."""
+    """A batch of the model's states. Every run from it has the same rows and the same seed.
+
+    Predictions stay on the model's GPU, if it gives them there.
+    """
 
     study: Study
     state: State
     particles: int
     entropy: tuple[int, ...]
 
-    def grouped(self, flat: np.ndarray) -> np.ndarray:
+    def grouped(self, flat: Array) -> Array:
         return flat.reshape(-1, self.particles, flat.shape[-1])
 
     def imagine(self, actions: np.ndarray) -> list[Prediction]:
         """The prediction at each step of `actions`, [starts, steps, ...]."""
         runner, state = self._copy(len(actions))
-        steps = actions.shape[1]
-        if runner.takes_clips:  # which may come in only one length
-            actions = actions[:, np.minimum(np.arange(self.study.schedule.horizon), steps - 1)]
-        rng = runner.seeded(*self.entropy, 0)
-        return list(islice(runner.unroll(state, np.repeat(actions, self.particles, axis=0), rng), steps))
+        rng, actions = runner.seeded(*self.entropy, 0), np.repeat(actions, self.particles, axis=0)
+        with runner.staying():
+            return runner.first_steps(state, actions, rng, self.study.schedule.horizon)
 
     def observe(self, actions: np.ndarray, obs: Observations) -> tuple[State, list[Prediction]]:
         """Show the model what `actions` led to. Both are [starts, steps, ...]."""
@@ -142,7 +148,8 @@ class Moment:
         posteriors = []
         for step in range(actions.shape[1]):
             shown = states.select(obs, (rows, step))  # type: ignore[arg-type]
-            state, posterior = runner.observe(state, actions[rows, step], shown, rng)
+            with runner.staying():
+                state, posterior = runner.observe(state, actions[rows, step], shown, rng)
             posteriors.append(Prediction(latent=posterior.latent))
         return state, posteriors
 
@@ -159,8 +166,9 @@ def reward_variance(study: Study) -> float:
     return variance if variance > 1e-13 * mean**2 else 0.0
 
 
-def squared_mean(draws: np.ndarray) -> np.ndarray:
+def squared_mean(draws: Array) -> Array:
     """The square of the expectation, without bias, from independent draws along axis 1."""
-    count = draws.shape[1]
-    squared = np.square(draws.mean(1))
-    return squared if count == 1 else squared - draws.var(1, ddof=1) / count
+    count, mean = draws.shape[1], draws.mean(1)
+    if count == 1:
+        return mean**2
+    return mean**2 - ((draws - mean[:, None]) ** 2).sum(1) / (count * (count - 1))

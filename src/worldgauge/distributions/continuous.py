@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, like, namespace, quietly, widen
+from ..arrays import Array, drawn, like, namespace, quietly, widen
 from ..arrays.elementwise import exp, log, real, sqrt, where
 from .arguments import check_range, one_of, opening, paired, spread
 from .base import Distribution
@@ -101,7 +101,7 @@ class Normal(_LocationScale):
     @quietly
     def sample(self, rng: np.random.Generator) -> Array:
         mean = widen(self.loc)
-        return mean + self.std * like(rng.standard_normal(self.shape), mean)
+        return mean + self.std * drawn(rng, "standard_normal", self.shape, mean)
 
 
 class Laplace(_LocationScale):

@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..arrays import Array, as_array, like, namespace, quietly, to_numpy, together, widen
-from ..arrays.convert import precise
+from ..arrays import Array, as_array, like, namespace, precise, quietly, to_numpy, together, widen
 from ..arrays.reductions import sum_last
 from ..errors import WorldgaugeError
 from .base import Distribution

@@ -80,7 +80,7 @@ class Warp:
 
 
 class Warped(Distribution):
-    """loc + scale · g(W) in each element, independently. It is held in NumPy, and has no gradients.
+    """loc + scale · g(W) in each element, independently. g is computed in NumPy, and has no gradients.
 
     `warps` holds one g for each index of the last axis, or one for all.
     """
@@ -99,16 +99,16 @@ class Warped(Distribution):
 
     @property
     @quietly
-    def mean(self) -> np.ndarray:
-        return self.loc + self.scale * self._by_column(lambda warp, _: warp.mean, self.loc)
+    def mean(self) -> Array:
+        return self.loc + self.scale * self._of_columns([warp.mean for warp in self.warps])
 
     @property
     @quietly
-    def variance(self) -> np.ndarray:
-        return self.scale**2 * self._by_column(lambda warp, _: warp.variance, self.loc)
+    def variance(self) -> Array:
+        return self.scale**2 * self._of_columns([warp.variance for warp in self.warps])
 
     @quietly
-    def sample(self, rng: np.random.Generator) -> np.ndarray:
+    def sample(self, rng: np.random.Generator) -> Array:
         return self.loc + self.scale * like(
             self._by_column(Warp.__call__, rng.standard_normal(self.shape)), self.loc
         )
@@ -116,6 +116,9 @@ class Warped(Distribution):
     def at(self, method: Any, target: Array) -> Array:
         """A method of `Warp` at each standardised target."""
         return like(self._by_column(method, to_numpy((target - self.loc) / self.scale)), target)
+
+    def _of_columns(self, values: list[float]) -> Array:
+        return like(np.squeeze(values), self.loc)
 
     def _by_column(self, method: Any, x: np.ndarray) -> np.ndarray:
         result = np.empty(x.shape, x.dtype)

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from worldgauge import metrics
+from worldgauge.arrays import to_numpy
 from worldgauge.checks.calibration import check as calibration
 from worldgauge.checks.forecast import Particles
 from worldgauge.checks.gathering import Step, Tallier, gather
@@ -103,6 +104,7 @@ class _OneStep(Tallier):
         if step.index == 0:
             truth = fields_of(self.rollouts.block.obs(step.transition + 1))
             for key, head in _continuous(step.prediction.obs).items():
+                head = head.map(to_numpy)  # the fit needs them whole
                 centre = head.mean[:: step.particles.count]
                 self.kept[key].append((head, self.study.layout.nearest(truth[key], centre)))
 

@@ -15,7 +15,7 @@ from . import formulas
 from .driver import per_sample, summed
 from .inputs import check_count, choice_of, distribution_of, elements_of, target_of
 from .likelihood import checked_outcome
-from .ranks import host_pit
+from .ranks import pit
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +81,7 @@ def calibration(
         raise WorldgaugeError(
             "`levels` must be a count from 3 up, or a list of levels that rise, some strictly between 0 and 1."
         )
-    ranks = np.ravel(host_pit(dist, target_of(target, dist), seed))
+    ranks = np.ravel(to_numpy(pit(dist, target, seed=seed)))
     if not len(ranks):
         raise WorldgaugeError(f"There is nothing to calibrate: the forecast is shaped {dist.shape}.")
     ranks.sort()

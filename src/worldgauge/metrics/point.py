@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, namespace, quietly, widen
-from ..arrays.convert import cast, precise
+from ..arrays import Array, as_array, cast, namespace, precise, quietly, widen
 from ..arrays.reductions import count_last, mean_last, root
 from ..distributions import Distribution
 from ..errors import WorldgaugeError

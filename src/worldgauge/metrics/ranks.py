@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, like, to_numpy
+from ..arrays import Array, drawn, like, namespace, on_gpu, to_numpy
 from ..arrays.convert import leader
 from ..arrays.reductions import sum_last
 from ..distributions import (
@@ -39,61 +39,64 @@ def pit(dist: Any, target: Any, *, seed: int | np.random.Generator = 0) -> Array
     """
     dist = distribution_of(dist, "dist")
     target = target_of(target, dist)
-    values, first = host_pit(dist, target, seed), leader([*dist.parameters(), target])
-    return values if isinstance(first, np.ndarray) else like(values, first)
+    first = leader([*dist.parameters(), target])
+    if not on_gpu(first):
+        values = _ranks(dist.map(to_numpy), to_numpy(target), seed)
+        return values if isinstance(first, np.ndarray) else like(values, first)
+    return _ranks(dist, target, seed).detach()
 
 
-def host_pit(dist: Distribution, target: Array, seed: int | np.random.Generator) -> np.ndarray:
+def _ranks(dist: Distribution, target: Array, seed: int | np.random.Generator) -> Array:
     rng = generator_of(seed)
 
-    def score(dist: Distribution, target: np.ndarray) -> np.ndarray:
-        return _pit(dist.marginals(), target, lambda shape: rng.random(shape, target.dtype))
+    def score(dist: Distribution, target: Array) -> Array:
+        dtype = np.dtype(f"f{target.itemsize}")
+        return _pit(dist.marginals(), target, lambda shape: drawn(rng, "random", shape, target, dtype))
 
-    dist = dist.map(to_numpy)
     dist = dist.over(len(dist.draw_shape) - dist.joint_dims)
-    return per_sample(score, (dist, to_numpy(target)), dist.batch_shape, block_scale=0.5, in_order=True)
+    return per_sample(score, (dist, target), dist.batch_shape, block_scale=0.5, in_order=True)
 
 
-def _pit(
-    dist: Distribution, target: np.ndarray, uniform: Callable[[tuple[int, ...]], np.ndarray]
-) -> np.ndarray:
-    shape = dist.draw_shape
+def _pit(dist: Distribution, target: Array, uniform: Callable[[tuple[int, ...]], Array]) -> Array:
+    xp, shape = namespace(target), dist.draw_shape
     match dist:
         case Normal():
             values = summed(formulas.normal_cdf, (dist.loc, dist.scale, target), 0, (dist.scale_form,))
-            if np.isnan(np.sum(values)):
-                return np.where((dist.std == 0) & (target - dist.loc == 0), uniform(shape), values)
+            if xp.isnan(values.sum()):
+                return xp.where((dist.std == 0) & (target - dist.loc == 0), uniform(shape), values)
             return values
         case Laplace():
             offset, scale = target - dist.loc, std_of(dist.scale, STD)
-            tail = 0.5 * np.exp(-abs(offset) / scale) + 0 * (offset + scale)
-            return np.where(
-                (scale == 0) & (offset == 0), uniform(shape), np.where(offset < 0, tail, 1 - tail)
+            tail = 0.5 * xp.exp(-abs(offset) / scale) + 0 * (offset + scale)
+            return xp.where(
+                (scale == 0) & (offset == 0), uniform(shape), xp.where(offset < 0, tail, 1 - tail)
             )
         case Warped():
             offset = target - dist.loc
             values = dist.at(Warp.cdf, target) + 0 * (offset + dist.scale)
-            return np.where((dist.scale == 0) & (offset == 0), uniform(shape), values)
+            return xp.where((dist.scale == 0) & (offset == 0), uniform(shape), values)
         case Point():
             offset = target - dist.value
-            return np.where(offset == 0, uniform(shape), offset > 0) + 0 * offset
+            return xp.where(offset == 0, uniform(shape), like(offset > 0, offset)) + 0 * offset
         case Samples():
             offsets = dist.draws - target[..., None]
-            below, tied = (sum_last(mask.astype(target.dtype)) for mask in (offsets < 0, offsets == 0))
+            below, tied = (sum_last(like(mask, target)) for mask in (offsets < 0, offsets == 0))
             return (below + uniform(shape) * (tied + 1)) / (dist.count + 1) + sum_last(0 * offsets)
         case Bernoulli():
             probs, target, within = dist.probs, checked_outcome(target), uniform(shape)
-            return np.where(uniform(shape) < target, 1 - probs * within, (1 - probs) * within) + 0 * target
+            return xp.where(uniform(shape) < target, 1 - probs * within, (1 - probs) * within) + 0 * target
         case Categorical():
             probs, weights = dist.probs, one_hot(target, dist.shape)
-            own = np.take_along_axis(probs, _chosen(weights, uniform(shape)), -1)
+            own = xp.take_along_axis(probs, _chosen(weights, uniform(shape)), axis=-1)
             depth = sum_last(probs * (probs > own)) + uniform(shape) * sum_last(probs * (probs == own))
-            return (0.5 + np.copysign(depth / 2, uniform(shape) - 0.5) + sum_last(0 * weights)).clip(0, 1)
+            return (0.5 + xp.copysign(depth / 2, uniform(shape) - 0.5) + sum_last(0 * weights)).clip(0, 1)
         case TwoHot():
             # An exact head is the law of the target rounded at random to one of its two bins.
             probs, weights = dist.probs, dist.encode(target)
             chosen = _chosen(weights, uniform(shape))
-            up_to, own = (np.take_along_axis(each, chosen, -1)[..., 0] for each in (probs.cumsum(-1), probs))
+            up_to, own = (
+                xp.take_along_axis(each, chosen, axis=-1)[..., 0] for each in (probs.cumsum(-1), probs)
+            )
             return (up_to - uniform(shape) * own + sum_last(0 * weights)).clip(0, 1)
         case Concat():
             parts = zip(dist.parts, dist.split(target), strict=True)
@@ -106,7 +109,7 @@ def _pit(
     raise WorldgaugeError(f"{dist!r} has no distribution function here. Pass its draws as wg.Samples.")
 
 
-def _chosen(weights: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+def _chosen(weights: Array, uniform: Array) -> Array:
     """A class drawn by its weight, shaped [..., 1]."""
     cumulative = weights.cumsum(-1)
     return (cumulative < (1 - uniform)[..., None] * cumulative[..., -1:]).sum(-1, keepdims=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from worldgauge.arrays import Array, like
 from worldgauge.models.layout import MOST_DIMENSIONS, Layout, Scale
 from worldgauge.models.ridge import Curves, cross_fit
 
@@ -15,13 +16,11 @@ MOST_AT_LIMIT = 0.2
 """An element that is at an end of its range more often than this is a flag, and not a quantity with a limit."""
 
 
-def unfitted(
-    layout: Layout, scale: Scale, last: np.ndarray, velocity: np.ndarray, step: int
-) -> Iterator[np.ndarray]:
+def unfitted(scale: Scale, last: Array, velocity: Array, step: int) -> Iterator[Array]:
     """The forecast of each baseline in `UNFITTED`, `step` steps after the flat observation `last`."""
     yield last
     yield last + step * velocity
-    yield scale.mean.astype(last.dtype)
+    yield like(scale.mean, last)
 
 
 @dataclass(frozen=True)

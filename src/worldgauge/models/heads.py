@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from worldgauge.arrays import namespace, to_numpy
 from worldgauge.distributions import Distribution, Point, Samples, as_distribution, concatenate
 from worldgauge.errors import WorldgaugeError
 from worldgauge.models.protocol import Head, Prediction
@@ -30,8 +31,8 @@ def distribution_of(head: Head) -> Distribution:
 
 
 def scalar_mean(head: Head) -> np.ndarray:
-    """[batch], for a head with one number a row, such as a reward."""
-    return mean_of(head).reshape(-1)
+    """[batch] on the host, for a head with one number a row, such as a reward."""
+    return to_numpy(mean_of(head)).reshape(-1)
 
 
 def map_arrays(head: Head, function: Callable[[Any], Any]) -> Head:
@@ -42,6 +43,10 @@ def map_arrays(head: Head, function: Callable[[Any], Any]) -> Head:
 def take(prediction: Prediction, index: Any) -> Prediction:
     """Index every head along its leading axes."""
     return prediction.map(lambda head: map_arrays(head, lambda array: array[index]))
+
+
+def to_host(prediction: Prediction) -> Prediction:
+    return prediction.map(lambda head: map_arrays(head, to_numpy))
 
 
 def join(predictions: Sequence[Prediction]) -> Prediction:
@@ -56,4 +61,4 @@ def join(predictions: Sequence[Prediction]) -> Prediction:
 def _join(heads: list[Head]) -> Head:
     if isinstance(heads[0], dict):
         return {key: _join([head[key] for head in heads]) for key in heads[0]}
-    return concatenate(heads) if isinstance(heads[0], Distribution) else np.concatenate(heads)
+    return (concatenate if isinstance(heads[0], Distribution) else namespace(heads[0]).concatenate)(heads)

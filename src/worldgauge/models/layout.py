@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from worldgauge.arrays import Array, beside, cast, namespace
 from worldgauge.data.episodes import Observations, fields_of
 from worldgauge.errors import DataError
 from worldgauge.metrics import wrap_angle
@@ -35,12 +36,12 @@ class Field:
         """Whether its elements share one dimension of the report."""
         return self.is_image or self.classes > 0 or self.size > MOST_DIMENSIONS
 
-    def frames(self, flat: np.ndarray) -> np.ndarray:
+    def frames(self, flat: Array) -> Array:
         """This image out of flat observations, as [..., height, width, channels]."""
         frames = flat[..., self.elements].reshape(*flat.shape[:-1], *self.shape)
         if len(self.shape) == 2:
             return frames[..., None]
-        return frames if self.shape[-1] <= 4 else np.moveaxis(frames, -3, -1)
+        return frames if self.shape[-1] <= 4 else namespace(frames).moveaxis(frames, -3, -1)
 
 
 def _is_image(shape: tuple[int, ...], may_be_grey: bool) -> bool:
@@ -86,40 +87,42 @@ class Layout:
         self.first = np.cumsum(self.sizes) - self.sizes
         """Each dimension's first element."""
         self.angles = np.array(angles, dtype=int)
-        self._dtype = (
-            np.float32 if all(field.uint8 and field.is_image for field in self.fields) else np.float64
-        )
+        self._float = "float32" if all(field.uint8 and field.is_image for field in self.fields) else "float64"
 
-    def flatten(self, obs: Observations) -> np.ndarray:
+    def flatten(self, obs: Observations) -> Array:
         """[batch, elements]. Class indices become one-hot; class probabilities pass as they are."""
         parts = []
         for field in self.fields:
             part = fields_of(obs)[field.key]
             if field.classes and part.shape[1:] == field.shape:
                 part = _one_hot(part, field)
-            parts.append(part.reshape(len(part), field.size))
-        return (
-            parts[0].astype(self._dtype, copy=False)
-            if len(parts) == 1
-            else np.hstack(parts, dtype=self._dtype)
-        )
+            xp = namespace(part)
+            parts.append(cast(part.reshape(len(part), field.size), getattr(xp, self._float)))
+        return parts[0] if len(parts) == 1 else xp.concatenate(parts, axis=1)
 
-    def pool(self, values: np.ndarray) -> np.ndarray:
+    def pool(self, values: Array) -> Array:
         """[..., dimensions]: the mean over each dimension's elements."""
         if len(self.sizes) == self.size:
             return values
         if len(self.sizes) == 1:
             return values.mean(-1, keepdims=True)
-        return np.add.reduceat(values, self.first, axis=-1, dtype=np.float64) / self.sizes
+        xp = namespace(values)
+        parts = [
+            values[..., field.elements].mean(-1, keepdims=True, dtype=xp.float64)
+            if field.pooled
+            else values[..., field.elements]
+            for field in self.fields
+        ]
+        return xp.concatenate(parts, axis=-1)
 
-    def difference(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """a - b, the short way round for angles."""
-        difference = a - b
+    def difference(self, a: Array, b: Array) -> Array:
+        """a - b, the short way round for angles. It is on a GPU if either is."""
+        difference = beside(a, b) - beside(b, a)
         if len(self.angles):
             difference[..., self.angles] = wrap_angle(difference[..., self.angles])
         return difference
 
-    def nearest(self, values: np.ndarray, centre: np.ndarray) -> np.ndarray:
+    def nearest(self, values: Array, centre: Array) -> Array:
         """The same values, with each angle moved by whole turns to lie next to `centre`."""
         return centre + self.difference(values, centre) if len(self.angles) else values
 
@@ -135,12 +138,12 @@ def _names(field: Field, names: Sequence[str] | None) -> list[str]:
     )
 
 
-def _one_hot(indices: np.ndarray, field: Field) -> np.ndarray:
-    hot = indices[..., None] == np.arange(field.classes)
+def _one_hot(indices: Array, field: Field) -> Array:
+    hot = indices[..., None] == beside(np.arange(field.classes), indices)
     if not hot.any(-1).all():
         raise DataError(
             f"The model predicts {field.key or 'obs'} as one of {field.classes} classes, counted from 0, but the "
-            f"data holds {indices[~hot.any(-1)][0]}. Give the head a class for every value."
+            f"data holds {indices[~hot.any(-1)][0].item()}. Give the head a class for every value."
         )
     return hot
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from array_api_compat import array_namespace, device
 
-from worldgauge.arrays import is_tensor, to_numpy
+from worldgauge.arrays import is_tensor, like, to_numpy
 from worldgauge.distributions import Categorical
+from worldgauge.distributions.discrete import one_hot
 from worldgauge.errors import ModelError
 from worldgauge.models.heads import read_distribution
 from worldgauge.models.protocol import Head, Prediction, State
@@ -64,7 +65,7 @@ class StepModel:
         elif isinstance(distribution, Categorical):
             value = distribution.sample(rng) if self.sample else distribution.mode
             if tuple(last.shape) == tuple(distribution.shape):
-                value = np.eye(distribution.shape[-1])[to_numpy(value)]
+                value = one_hot(like(value, distribution.values), distribution.shape)
         else:
             value = distribution.sample(rng) if self.sample else head.mean
         xp = array_namespace(last)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from worldgauge.arrays import to_numpy
+from worldgauge.arrays import Array, beside, namespace, to_numpy
 from worldgauge.data.episodes import Observations, fields_of
 from worldgauge.envs.spaces import map_obs
 from worldgauge.errors import WorldgaugeError
@@ -60,12 +60,12 @@ class Objective:
         """The same, with what it leaves to the model filled in."""
         return replace(self, discount=self.discount or getattr(runner.model, "discount", None))
 
-    def reading(self, dynamics: Any) -> AbstractContextManager[None]:
-        """In here a model's predictions leave its device only as far as `total` reads them."""
+    def reading(self, dynamics: Any, *also: str) -> AbstractContextManager[None]:
+        """In here a model's predictions leave its device only as far as `total` reads them, or the means `also`."""
         # A function, or a subclass, may read any head and draw from it.
         if self.function or type(self) is not Objective or not hasattr(dynamics, "only_means_of"):
             return nullcontext()
-        return dynamics.only_means_of("reward", "terminated", "value")
+        return dynamics.only_means_of("reward", "terminated", "value", *also)
 
     def gain(self, prediction: Prediction, action: np.ndarray) -> np.ndarray:
         if self.function is None:
@@ -122,6 +122,13 @@ def _weighted(weight: Any, values: Any) -> Any:
     return np.where(weight == 0, 0.0, weight * values)
 
 
+class _OnDevice(Objective):
+    """An objective whose function takes tensors on a GPU as well."""
+
+    def reading(self, dynamics: Any, *also: str) -> AbstractContextManager[None]:
+        return dynamics.staying() if isinstance(dynamics, Runner) else nullcontext()
+
+
 @dataclass(frozen=True, eq=False)
 class Goal:
     """Closeness to one observation: each step costs its mean squared distance from it in latent space.
@@ -150,17 +157,18 @@ class Goal:
         latent = encode(goal)
         target = fields_of(goal if latent is None else latent)
 
-        def closeness(prediction: Prediction, action: np.ndarray) -> np.ndarray:
+        def closeness(prediction: Prediction, action: np.ndarray) -> Array:
             reached = prediction.obs if latent is None else prediction.latent
             # The true simulator has no latent, so its observations go through the model's encoder.
-            parts = fields_of(encode(prediction.obs) if reached is None else reached)
+            parts = fields_of(encode(map_obs(to_numpy, prediction.obs)) if reached is None else reached)
             gaps = [
-                (part - target[key].astype(float)).reshape(len(action), -1) for key, part in parts.items()
+                (part - beside(target[key].astype(float), part)).reshape(len(action), -1)
+                for key, part in parts.items()
             ]
-            return -np.square(np.hstack(gaps)).mean(1)
+            return -(namespace(gaps[0]).concatenate(gaps, axis=1) ** 2).mean(1)
 
         # With costs, an ending would look like a way out of them.
-        return Objective(closeness, self.discount or 1.0, survival=False)
+        return _OnDevice(closeness, self.discount or 1.0, survival=False)
 
 
 def as_objective(given: Any) -> Objective | Goal:

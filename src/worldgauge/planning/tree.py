@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from worldgauge.arrays import to_numpy
 from worldgauge.errors import ModelError, WorldgaugeError
 from worldgauge.models.heads import mean_of
 from worldgauge.models.protocol import Prediction
@@ -128,7 +129,8 @@ class TreeSearch:
             )
             if choice.max() >= 0:
                 action = actions[choice]
-                prediction = states.expand(node, leaf, action)
+                with objective.reading(problem.dynamics, "policy"):
+                    prediction = states.expand(node, leaf, action)
                 if prediction.policy is not None:
                     prior[:, node] = _prior(prediction, trees, choices)
                 gain[:, node] = objective.gain(prediction, action)
@@ -185,7 +187,7 @@ def _rolled_out(
 
 
 def _prior(prediction: Prediction, trees: int, choices: int) -> np.ndarray:
-    probs = mean_of(prediction.policy)
+    probs = None if prediction.policy is None else to_numpy(mean_of(prediction.policy))
     if probs is None or probs.size == trees:  # A bare action says nothing of the others.
         return np.full((trees, choices), 1 / choices)
     if probs.shape != (trees, choices) or probs.min() < 0:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from worldgauge.arrays import Array, namespace, widen
 from worldgauge.models import heads
 from worldgauge.models.protocol import Prediction, State
 from worldgauge.rollout.blocks import Block
@@ -52,7 +53,7 @@ class Rollouts:
     """What `observe` said at the start."""
     posterior: Prediction = field(default_factory=Prediction)
     """What it said one step later."""
-    latents: np.ndarray | None = None
+    latents: Array | None = None
     """The mean of the posterior latent, by row of the block; filled as far as these rollouts reach."""
     forced: bool = False
     """True for teacher forcing: single steps from every observation that some rollout passes over."""
@@ -106,7 +107,7 @@ def roll_out(
 class _Pass:
     def __init__(self, runner: Runner, schedule: Schedule, block: Block, entropy: tuple[int, ...]) -> None:
         self.runner, self.schedule, self.block, self.entropy = runner, schedule, block, entropy
-        self.latents: np.ndarray | None = None
+        self.latents: Array | None = None
 
     def run(self, teacher_forced: bool) -> Iterator[Rollouts]:
         runner, block, schedule = self.runner, self.block, self.schedule
@@ -147,12 +148,10 @@ class _Pass:
             state, action, block.obs(repeated), self.runner.seeded(*self.entropy, time)
         )
         if posterior.latent is not None:
-            mean = heads.mean_of(posterior.latent).reshape(len(rows), particles, -1)
+            mean = widen(heads.mean_of(posterior.latent)).reshape(len(rows), particles, -1).mean(1)
             if self.latents is None:
-                self.latents = np.full(
-                    (len(block.action), mean.shape[-1]), np.nan, np.result_type(mean, np.float32)
-                )
-            self.latents[rows] = mean.mean(1)
+                self.latents = namespace(mean).tile(mean[:1] * np.nan, (len(block.action), 1))
+            self.latents[rows] = mean
         return state, posterior
 
     def _drain(self, waiting: _Queue, ready: int | None, forced: bool) -> Iterator[Rollouts]:

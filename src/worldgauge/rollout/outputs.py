@@ -1,11 +1,11 @@
-"""What a model returned: checked right after the call, and copied to NumPy."""
+"""What a model returned: checked right after the call, and copied."""
 
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
-from worldgauge.arrays import is_jax, is_tensor, to_numpy
+from worldgauge.arrays import Array, is_jax, is_tensor, on_gpu, precise, to_numpy, to_tensor, widen
 from worldgauge.data.episodes import fields_of
 from worldgauge.distributions import Categorical, Distribution
 from worldgauge.errors import ModelError
@@ -25,27 +25,28 @@ def split_result(result: Any, method: str) -> tuple[Any, Prediction]:
     return result
 
 
-class HostCopier:
+class Copier:
     """Copies heads, since a model may write into the same arrays on its next call."""
 
     def __init__(self) -> None:
         self.saw_jax = False
+        self.gpu: Any = None
+        """The first that the model gave an array on."""
+        self.staying = False
+        """Whether the copies are made on that GPU, and not in NumPy."""
+        self.means_of: Collection[str] | None = None
+        """If given, only these heads are copied, and of a distribution its mean."""
 
-    def copy(
-        self, prediction: Prediction, method: str, means_of: Collection[str] | None = None
-    ) -> Prediction:
-        """With `means_of`, only the means of those scalar heads. The rest stay on their device."""
-        wanted = (each for each in prediction.heads() if means_of is None or each[0] in means_of)
-        return Prediction(
-            **{name: self._head(head, name, method, means_of is not None) for name, head in wanted}
-        )
+    def copy(self, prediction: Prediction, method: str) -> Prediction:
+        wanted = (each for each in prediction.heads() if self.means_of is None or each[0] in self.means_of)
+        return Prediction(**{name: self._head(head, name, method) for name, head in wanted})
 
-    def _head(self, head: Head, name: str, method: str, mean: bool) -> Head:
+    def _head(self, head: Head, name: str, method: str) -> Head:
         if type(head) is np.ndarray or is_tensor(head):
-            return np.array(to_numpy(head))
+            return self._array(head)
         if isinstance(head, Mapping) and name == "obs":
             return {
-                key: self._head(part, f"obs[{key!r}]", method, mean)
+                key: self._head(part, f"obs[{key!r}]", method)
                 for key, part in head.items()
                 if part is not None
             }
@@ -55,13 +56,21 @@ class HostCopier:
                 f"From {method}, the {name} head is a {type(head).__name__}. A head is an array with a leading "
                 "batch axis, a distribution, or None."
             )
-        if mean and distribution is not None and not self.saw_jax:  # JAX would compile each operation
+        if (
+            self.means_of and distribution is not None and not self.saw_jax
+        ):  # JAX would compile each operation
             return self._array(distribution.mean)
         return map_arrays(head if distribution is None else distribution, self._array)
 
-    def _array(self, array: Any) -> np.ndarray:
-        self.saw_jax = self.saw_jax or is_jax(array)
-        return np.array(to_numpy(array))
+    def _array(self, array: Array) -> Array:
+        if type(array) is not np.ndarray:
+            self.saw_jax = self.saw_jax or is_jax(array)
+            self.gpu = self.gpu or (array.device if on_gpu(array) else None)
+        if not (self.staying and self.gpu):
+            return np.array(to_numpy(array))
+        copy = array.detach().to(self.gpu, copy=True) if is_tensor(array) else to_tensor(array, self.gpu)
+        # PyTorch takes no mean of whole numbers, and sums half precision in half precision.
+        return widen(copy) if copy.is_floating_point() or copy.itemsize < 4 else precise(copy)
 
 
 def check_heads(
@@ -83,7 +92,7 @@ def check_heads(
             )
     if prediction.terminated is not None:
         probability = mean_of(prediction.terminated)
-        if (probability < 0).any() or (probability > 1).any():
+        if ((probability < 0) | (probability > 1)).any():
             raise ModelError(
                 f"From {method}, the terminated head holds values outside 0 to 1. Give probabilities, or "
                 "wg.Bernoulli(logits=...)."

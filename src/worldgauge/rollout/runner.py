@@ -2,8 +2,9 @@
 
 import time
 import traceback
-from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ class Runner:
     """Calls a model, inside `with runner.running():`.
 
     A state is used up by the call that it is passed to, since the model may write into it. `select` makes a
-    copy to keep. Observations and actions are never touched, and predictions come back as NumPy.
+    copy to keep. Observations and actions are never touched, and predictions come back as NumPy, except
+    while `staying`.
     """
 
     def __init__(self, model: Any) -> None:
@@ -37,10 +39,9 @@ class Runner:
         """What is being run, for the message if the model fails."""
         self._selects = hasattr(model, "select")
         self._convert = torch_support.input_converter(model)
-        self._copier = outputs.HostCopier()
+        self._copier = outputs.Copier()
         self._obs_shapes: dict[str, tuple[int, ...]] = {}
         self._imagined_heads: list[str] = []
-        self._means_of: Collection[str] | None = None
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -48,14 +49,22 @@ class Runner:
         with torch_support.borrowed(self.model), np.errstate(all="ignore"):
             yield
 
+    def only_means_of(self, *names: str) -> AbstractContextManager[None]:
+        """In here, predictions hold these heads alone, with each distribution's mean taken on its device."""
+        return self._copying("means_of", names)
+
+    def staying(self) -> AbstractContextManager[None]:
+        """In here, the predictions of a model that gives them on a GPU are tensors there."""
+        return self._copying("staying", True)
+
     @contextmanager
-    def only_means_of(self, *names: str) -> Iterator[None]:
-        """In here, predictions hold these scalar heads alone, with each distribution's mean taken on its device."""
-        before, self._means_of = self._means_of, names
+    def _copying(self, setting: str, value: Any) -> Iterator[None]:
+        before = getattr(self._copier, setting)
+        setattr(self._copier, setting, value)
         try:
             yield
         finally:
-            self._means_of = before
+            setattr(self._copier, setting, before)
 
     def seeded(self, *entropy: int) -> np.random.Generator:
         """A generator for the model's calls. PyTorch's is seeded alike, so equal entropy gives equal draws."""
@@ -102,6 +111,15 @@ class Runner:
                 )
             yield prediction
 
+    def first_steps(
+        self, state: State, actions: np.ndarray, rng: np.random.Generator, clip: int
+    ) -> list[Prediction]:
+        """All of `unroll`. A model that takes whole clips, perhaps of only the length `clip`, gets one that long."""
+        steps = actions.shape[1]
+        if self.takes_clips:
+            actions = actions[:, np.minimum(np.arange(clip), steps - 1)]
+        return list(islice(self.unroll(state, actions, rng), steps))
+
     def select(self, state: State, rows: np.ndarray) -> State:
         """A copy of these rows of a state. They may repeat."""
         return self._call("select", state, rows) if self._selects else states.select(state, rows)
@@ -122,7 +140,7 @@ class Runner:
             state, prediction = outputs.split_result(result, method)
             if method == "imagine":
                 self._require_same_heads(prediction)
-            prediction = self._copier.copy(prediction, method, self._means_of)
+            prediction = self._copier.copy(prediction, method)
             outputs.check_heads(prediction, padded or batch, self._obs_shapes, method)
             if not self._selects:
                 leaves = states.check_rows(state, padded or batch, method)
@@ -146,7 +164,7 @@ class Runner:
         result, padded = self._padded_call("rollout", len(actions), state, (actions,), rng)
         if not isinstance(result, Prediction):
             _, result = self._checked(outputs.split_result, result, "rollout")
-        clip = self._checked(self._copier.copy, result, "rollout", self._means_of)
+        clip = self._checked(self._copier.copy, result, "rollout")
         wanted = (padded or len(actions), actions.shape[1])
         for name, head in clip.heads():
             for part in fields_of(head).values():

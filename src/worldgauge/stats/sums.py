@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from worldgauge.arrays import Array, beside, namespace, on_gpu, to_numpy
 from worldgauge.stats.statistic import Statistic
 
 WIDE_ROW = 16
@@ -20,7 +21,10 @@ class Rows:
         self.index = slice(self.unit[0], self.unit[-1] + 1) if is_run else self.unit
         """`unit`, as a slice where it can be: adding to one copies nothing."""
 
-    def total(self, values: np.ndarray) -> np.ndarray:
+    def total(self, values: Array) -> np.ndarray:
+        """The float64 sum of each unit's rows. Of values on a GPU, only these sums come to the host."""
+        if on_gpu(values):
+            return to_numpy(self._padded_total(values))
         if not len(self.count) or self.count.max() > len(self.count) or values[0].size < WIDE_ROW:
             return np.add.reduceat(values, self.first, axis=0, dtype=np.float64)
         # For many short runs of wide rows it is far faster to add every unit's first row, then every second one.
@@ -29,6 +33,13 @@ class Rows:
             has = slice(None) if rank < self.count.min() else self.count > rank
             total[has] += values[self.first[has] + rank]
         return total
+
+    def _padded_total(self, values: Array) -> Array:
+        """Adding by index would be shorter, but its rounding on a GPU differs from run to run."""
+        xp, rank = namespace(values), np.arange(self.count.max())
+        rows = np.where(rank < self.count[:, None], self.first[:, None] + rank, len(values))
+        padded = xp.concatenate([values, xp.zeros_like(values[:1])])
+        return padded[beside(rows, values)].sum(1, dtype=xp.float64)
 
 
 @dataclass
@@ -51,7 +62,7 @@ class Sums:
     def __contains__(self, name: str) -> bool:
         return name in self.tallies
 
-    def add(self, name: str, rows: Rows, values: np.ndarray, step: int | None = None) -> None:
+    def add(self, name: str, rows: Rows, values: Array, step: int | None = None) -> None:
         """Add values, [rows] or [rows, columns], at a step counted from 0. A measure with no step has None."""
         self.add_totals(name, rows, rows.total(values), step)
 

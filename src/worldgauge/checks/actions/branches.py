@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from worldgauge.arrays import Array, namespace, to_numpy
 from worldgauge.checks.actions.effects import IGNORES_ACTIONS, WRONG_EFFECT, Effects, Pairs
 from worldgauge.checks.actions.example import example
 from worldgauge.checks.actions.foresight import HIDDEN, MOST_ELEMENTS, foreseeable
@@ -95,7 +96,7 @@ class _Trial:
             )
             for episode, time in zip(points.episode, points.time, strict=True)
         ]
-        effects = self.space.difference(*pairs.true).mean(1)
+        effects = to_numpy(self.space.difference(*pairs.true).mean(1))
         effects = np.where(pairs.valid[..., None], effects, 0)
         if self.space.layout:
             effects = self.space.layout.pool(effects) * np.sqrt(self.space.inverse)
@@ -124,12 +125,13 @@ class _Trial:
         valid: np.ndarray = np.all(np.reshape([each.valid for each in ran], shape), axis=2)
         ended: np.ndarray = np.any(np.reshape([each.terminated for each in ran], shape), axis=2)
 
-        def side(plan: int) -> tuple[np.ndarray, np.ndarray]:
+        def side(plan: int) -> tuple[Array, Array]:
             true = [
                 self.space.actual(moment, plans[plan], _branch(obs, index), reward[:, index])
                 for index in range(plan * self.draws, (plan + 1) * self.draws)
             ]
-            return self.space.predicted(moment, moment.imagine(plans[plan])), np.stack(true, axis=1)
+            predicted = self.space.predicted(moment, moment.imagine(plans[plan]))
+            return predicted, namespace(true[0]).stack(true, axis=1)
 
         predicted, true = side(0)
         for plan in range(1, len(plans)):

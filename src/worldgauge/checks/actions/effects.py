@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from worldgauge.arrays import Array, beside, to_numpy
 from worldgauge.checks.judging import NEGLIGIBLE, Claim, Code, evidence, judge
 from worldgauge.checks.ratios import FEWEST_CARRIERS, carriers, doubt, largest, ratio, root, tally
 from worldgauge.checks.recording import Recorder, rooted
@@ -70,9 +71,9 @@ class Pairs:
 
     unit: np.ndarray
     """[pairs]: the episode, or other unit of evidence, that each starts in."""
-    predicted: tuple[np.ndarray, np.ndarray]
+    predicted: tuple[Array, Array]
     """Each [pairs, particles, steps, elements]. The same particle has the same draws on both sides."""
-    true: tuple[np.ndarray, np.ndarray]
+    true: tuple[Array, Array]
     """Each [pairs, draws, steps, elements], likewise. With one draw, all of a difference counts as effect."""
     valid: np.ndarray
     """[pairs, steps]: where all the true branches were still running."""
@@ -100,15 +101,15 @@ class Effects:
         mean, true_mean = predicted.mean(1), true.mean(1)
         self.noisy |= bool((pairs.true[0] != pairs.true[0][:, :1]).any((1, 3))[pairs.valid].any())
         values = {
-            "response": space.shares(np.square(predicted).mean(1)),
+            "response": space.shares((predicted**2).mean(1)),
             "model": space.shares(squared_mean(predicted)),
-            "shared": space.shares(mean * true_mean),
+            "shared": space.shares(mean * beside(true_mean, mean)),
             "true": space.shares(squared_mean(true)),
-            "drawn": space.shares(np.square(true).mean(1)),
+            "drawn": space.shares((true**2).mean(1)),
         }
         action = pairs.first_action
         if action is not None and space.layout and action.shape[1] * len(space.names) <= MOST_PRODUCTS:
-            missed = space.layout.pool(true_mean - mean) * np.sqrt(space.inverse)
+            missed = to_numpy(space.pool(beside(true_mean, mean) - mean)) * np.sqrt(space.inverse)
             values["missed"] = (missed[..., None] * action[:, None, None]).reshape(*missed.shape[:2], -1)
             values["action"] = np.repeat(np.square(action)[:, None], missed.shape[1], axis=1)
         changed = np.full(len(pairs.unit), ALL) if pairs.changed is None else pairs.changed

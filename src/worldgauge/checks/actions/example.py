@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from worldgauge.arrays import to_numpy
 from worldgauge.checks.actions.effects import Pairs
 from worldgauge.checks.horizon.examples import png, shown_image, thumbnails
 from worldgauge.checks.space import Space
@@ -25,7 +26,7 @@ def example(study: Study, space: Space, pairs: Pairs) -> dict[str, Any]:
     shown = np.sort(plain[np.argsort(-sizes[middle, plain])[:SHOWN_DIMENSIONS]])
     sides = {
         "true": [side[rows[middle], 0, :length] for side in pairs.true],
-        "predicted": [side[rows[middle], :, :length].mean(0) for side in pairs.predicted],
+        "predicted": [to_numpy(side[rows[middle], :, :length].mean(0)) for side in pairs.predicted],
     }
     image, elements = shown_image(study), space.layout.first[shown]
     return {

@@ -8,6 +8,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from worldgauge.arrays import Array, like, to_numpy
 from worldgauge.checks.actions.effects import IGNORED, IGNORES_ACTIONS, JUDGED_STEPS, WRONG, WRONG_EFFECT
 from worldgauge.checks.actions.sample import Sample
 from worldgauge.checks.judging import CLEARING_TAIL, NEGLIGIBLE, Claim, Code, evidence, judge
@@ -67,7 +68,7 @@ class Shuffling:
         actual = space.actual(moment, sample.block.action[ahead], *sample.outcomes(ahead))[:, None]
         effect, error = space.difference(own, shuffled), space.difference(actual, own)
         values = {
-            "response": space.shares(np.square(effect).mean(1)),
+            "response": space.shares((effect**2).mean(1)),
             "recorded": space.shares(squared_mean(error)),
             "shuffled": space.shares(squared_mean(space.difference(actual, shuffled))),
         }
@@ -85,7 +86,7 @@ class Shuffling:
         for name, value in values.items():
             tally(self.sums, name, sample.owner[rows], value, sample.valid(rows, steps))
 
-    def _coordinates(self, flat: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    def _coordinates(self, flat: Array, rows: np.ndarray) -> tuple[np.ndarray, list[str]]:
         """[starts, steps, coordinates], each a projection whose square is at most its dimension's share."""
         space, layout = self.space, self.space.layout
         if layout is None:
@@ -98,7 +99,7 @@ class Shuffling:
                 if field.is_image:
                     parts.append(_motion(field, flat, start))
                 else:
-                    parts += [_spaced(own)] if field.pooled else np.split(own, field.size, axis=-1)
+                    parts += [_spaced(own)] if field.pooled else np.split(to_numpy(own), field.size, axis=-1)
         live = np.flatnonzero(space.inverse)
         names = [space.names[index] for index in live for _ in range(parts[index].shape[-1])]
         return np.concatenate([parts[i] * np.sqrt(space.inverse[i]) for i in live], axis=-1), names
@@ -181,15 +182,16 @@ class Shuffling:
         return float(np.sqrt(np.max(mean.value[mean.n > 0], initial=0)))
 
 
-def _spaced(flat: np.ndarray) -> np.ndarray:
+def _spaced(flat: Array) -> np.ndarray:
     size = flat.shape[-1]
-    return flat[..., :: -(-size // MOST_ELEMENTS)] / np.sqrt(size)
+    return to_numpy(flat[..., :: -(-size // MOST_ELEMENTS)]) / np.sqrt(size)
 
 
-def _motion(field: Field, flat: np.ndarray, start: np.ndarray) -> np.ndarray:
+def _motion(field: Field, flat: Array, start: np.ndarray) -> np.ndarray:
     """How much of a change of frames is a move of the first one down or across, or a change of brightness."""
     first, frames = field.frames(start), field.frames(flat)
     directions = np.stack([*np.gradient(first, axis=(1, 2)), np.ones_like(first)], axis=-1)
     directions = directions.reshape(len(first), field.size, -1)
     lengths = np.sqrt(field.size * np.square(directions).sum(1, keepdims=True))
-    return frames.reshape(*flat.shape[:2], field.size) @ directions / np.where(lengths > 0, lengths, np.inf)
+    along = frames.reshape(*flat.shape[:2], field.size) @ like(directions, frames)
+    return to_numpy(along) / np.where(lengths > 0, lengths, np.inf)

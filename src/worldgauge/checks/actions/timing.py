@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from worldgauge.arrays import Array
 from worldgauge.checks.actions.sample import LEAST_OPEN, Sample
 from worldgauge.checks.judging import NEGLIGIBLE, Claim, Code, evidence
 from worldgauge.checks.ratios import FEWEST_CARRIERS, carriers, doubt, ratio, tally
@@ -46,7 +47,7 @@ class ActionTiming:
         for name, value in self._errors(rows, moment).items():
             tally(self.sums, name, self.sample.owner[rows], value, self.sample.valid(rows, 1))
 
-    def _errors(self, rows: np.ndarray, own: Moment) -> dict[str, np.ndarray]:
+    def _errors(self, rows: np.ndarray, own: Moment) -> dict[str, Array]:
         sample, space, errors = self.sample, self.space, {}
         for lag in LAGS:
             moment = next(self._lagged[lag])[1] if lag else own
@@ -55,7 +56,7 @@ class ActionTiming:
             errors[lag] = space.difference(actual[:, None], space.predicted(moment, moment.imagine(action)))
         values = {f"error/{lag}": space.shares(squared_mean(error)) for lag, error in errors.items()}
         for a, b in ((-1, 0), (0, 1), (-1, 1)):
-            values[f"apart/{a}/{b}"] = space.shares(np.square((errors[a] - errors[b]).mean(1)))
+            values[f"apart/{a}/{b}"] = space.shares((errors[a] - errors[b]).mean(1) ** 2)
         return values
 
     def record(self, record: Recorder) -> None:

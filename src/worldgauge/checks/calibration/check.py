@@ -3,6 +3,7 @@
 import numpy as np
 
 from worldgauge import metrics
+from worldgauge.arrays import Array, beside, cast, drawn, namespace, to_numpy
 from worldgauge.checks import errors
 from worldgauge.checks.check import Check
 from worldgauge.checks.gathering import Gathered, Step, Tallier
@@ -71,28 +72,30 @@ class Coverage(Tallier):
         self.sums.add("variance", step.rows, layout.pool(forecast.variance), step.index)
         # A forecast that is certain and right to within rounding has no meaningful rank.
         room = np.repeat(self.study.scale.variance, layout.sizes) * NEGLIGIBLE**2
-        settled = (forecast.variance < room / 100) & (np.square(forecast.error) < room)
+        limit = beside(room, forecast.error)
+        settled = (forecast.variance < limit / 100) & (forecast.error**2 < limit)
         histograms, judged = [], []
         for field, pit in zip(layout.fields, forecast.pit(np.sqrt(room) / NEGLIGIBLE), strict=True):
             columns = 1 if field.pooled else field.size
             histograms.append(_histogram(pit, step, columns))
             own = settled[:, field.elements].reshape(*pit.shape, -1).all(-1)
+            histogram = histograms[-1]
             if own.any():
-                pit = np.where(own, step.rng("settled").random(pit.shape), pit)
-            judged.append(
-                _central(_histogram(pit, step, columns) if own.any() else histograms[-1])[..., [5, 9]]
-            )
+                anywhere = drawn(step.rng("settled"), "random", pit.shape, pit)
+                histogram = _histogram(namespace(pit).where(own, anywhere, pit), step, columns)
+            judged.append(_central(histogram)[..., [5, 9]])
         self.sums.add_totals("pit", step.rows, np.hstack(histograms), step.index)
         self.sums.add_totals("judged", step.rows, np.hstack(judged), step.index)
 
 
-def _histogram(pit: np.ndarray, step: Step, columns: int) -> np.ndarray:
+def _histogram(pit: Array, step: Step, columns: int) -> np.ndarray:
     """[episodes, columns, bins], with a weight of one for each rollout. A NaN spoils its whole histogram."""
-    episodes = len(step.rows.unit)
+    xp, episodes = namespace(pit), len(step.rows.unit)
     cell = np.repeat(np.arange(episodes) * columns, step.rows.count)[:, None] + np.arange(columns)
-    bins = np.where(np.isnan(pit), BINS, np.minimum(pit * BINS, BINS - 1)).astype(int)
-    counts = np.bincount((cell * (BINS + 1) + bins).ravel(), minlength=episodes * columns * (BINS + 1))
-    counts = counts.reshape(episodes, columns, BINS + 1)
+    bins = cast(xp.where(xp.isnan(pit), float(BINS), (pit * BINS).clip(None, BINS - 1)), xp.int64)
+    bins += beside(cell * (BINS + 1), bins)
+    counts = xp.bincount(bins.ravel(), minlength=episodes * columns * (BINS + 1))
+    counts = to_numpy(counts).reshape(episodes, columns, BINS + 1)
     return np.where(counts[..., BINS:] > 0, np.nan, counts[..., :BINS] * (columns / pit.shape[1]))
 
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from worldgauge.arrays import beside, precise, to_numpy
 from worldgauge.checks import errors, latents
 from worldgauge.checks.check import Check
 from worldgauge.checks.gathering import Gathered, Step, Tallier
@@ -37,14 +38,13 @@ class TeacherForced(Tallier):
         if study.traits.prior.obs is None:
             scores = {"latent": latents.squared_error(step)}
         else:
-            error, sizes = step.forecast.squared_error, study.layout.sizes
-            live = study.scale.live
+            error, sizes, live = precise(step.forecast.squared_error), study.layout.sizes, study.scale.live
             scores = {
-                "raw": error @ (sizes / sizes.sum()),
-                "normalised": error[:, live] @ study.scale.weights[live],
+                "raw": error @ beside(sizes / sizes.sum(), error),
+                "normalised": error[:, live] @ beside(study.scale.weights[live], error),
             }
         for name, values in scores.items():
-            self.sums.add_steps(f"forced/{name}", step.rows, values[:, None], counted)
+            self.sums.add_steps(f"forced/{name}", step.rows, to_numpy(values)[:, None], counted)
 
 
 def _lacks(study: Study) -> str | None:

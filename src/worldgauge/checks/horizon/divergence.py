@@ -1,9 +1,11 @@
 """Rollouts that stop being numbers, or that fly far out of the data."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
 
+from worldgauge.arrays import Array, beside, like, namespace, to_numpy
 from worldgauge.checks import latents
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.judging import Claim, Code, evidence, judge
@@ -45,7 +47,7 @@ class Divergence(Tallier):
         self._flags = np.zeros((len(rollouts.time), study.schedule.particles, 2), dtype=bool)
         """Whether each particle has been not finite, and whether it has been that or out of range."""
         self._largest = 0.0
-        self._allowed: np.ndarray | None = None
+        self._allowed: Array | None = None
         """[rollouts, 1, elements]: the reach, where some forecast is past it from the first step."""
 
     def add(self, step: Step) -> None:
@@ -54,8 +56,8 @@ class Divergence(Tallier):
         for name, head in step.prediction.heads():
             for part in map(distribution_of, fields_of(head).values() if name != "features" else ()):
                 for values in (part.mean, part.variance) if part.has_density else (part.mean,):
-                    if not np.isfinite(values.sum()):
-                        broken |= ~np.isfinite(step.particles.group(values)).all(-1)
+                    if not math.isfinite(values.sum()):
+                        broken |= ~to_numpy(namespace(values).isfinite(step.particles.group(values)).all(-1))
         lost = broken | self._out_of_range(step)
         if lost.any():
             new = np.stack([broken, lost], axis=-1)
@@ -69,24 +71,24 @@ class Divergence(Tallier):
         layout, scale, means = self.study.layout, self.study.scale, step.forecast.particle_means
         wraps = np.isin(layout.first, layout.angles)
         reach = np.where(scale.live & ~wraps, (RANGES_AWAY + 0.5) * (scale.high - scale.low), np.inf)
-        centre, reach = (np.repeat(each, layout.sizes) for each in ((scale.low + scale.high) / 2, reach))
-        distance = np.abs(means - centre.astype(means.dtype))
+        xp, reach = namespace(means), beside(np.repeat(reach, layout.sizes), means)
+        distance = abs(means - like(np.repeat((scale.low + scale.high) / 2, layout.sizes), means))
         if step.index == 0 and (distance > reach).any():
-            self._allowed = np.clip(
-                2 * np.fmax.reduce(distance, 1, keepdims=True), reach, MOST_OFFSET * reach
-            )
+            furthest = xp.max(xp.where(xp.isnan(distance), 0.0, distance), axis=1, keepdims=True)
+            self._allowed = xp.minimum(xp.maximum(2 * furthest, reach), MOST_OFFSET * reach)
         elif self._allowed is not None:
             self._allowed = self._allowed[step.kept]
         outside = distance > (reach if self._allowed is None else self._allowed)
-        return outside.any(-1) if outside.any() else False
+        return to_numpy(outside.any(-1)) if outside.any() else False
 
     def _latent_out_of_range(self, step: Step) -> np.ndarray | bool:
         """The latents' range is not known beforehand, so it is the largest that this batch has observed."""
         if not latents.has_latents(self.study):
             return False
-        self._largest = np.fmax(self._largest, np.abs(latents.observed(step)).max())
+        self._largest = np.fmax(self._largest, float(abs(latents.observed(step)).max()))
         imagined = step.particles.group(distribution_of(step.prediction.latent).mean)
-        return np.abs(imagined).max(-1) > LATENTS_AWAY * self._largest if self._largest > 0 else False
+        furthest = to_numpy(namespace(imagined).max(abs(imagined), axis=-1))
+        return furthest > LATENTS_AWAY * self._largest if self._largest > 0 else False
 
 
 def conclude(outcome: Outcome, study: Study, gathered: Gathered) -> None:

@@ -6,6 +6,7 @@ the model's error on its forecast, the starting observation, and a flexible fit'
 
 import numpy as np
 
+from worldgauge.arrays import Array, beside, empty_beside, on_gpu
 from worldgauge.checks.errors import Track, lacks, starting_obs
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.judging import Claim, Code, evidence, judge
@@ -53,13 +54,13 @@ class Corrector(Tallier):
 
     def add(self, step: Step) -> None:
         layout, centre = self.study.layout, self.study.scale.mean
-        self._start = self._start[step.kept]
         forecast = step.forecast
+        self._start = beside(self._start[step.kept], forecast.mean)
         reference = self._reference.advance(step) if self._reference else None
 
-        def terms(rows: slice) -> np.ndarray:
+        def terms(rows: slice) -> Array:
             mean = forecast.mean[rows]
-            each = np.empty((_TERMS, *mean.shape))
+            each = empty_beside((_TERMS, *mean.shape), mean)
             each[0] = 1
             each[1] = layout.difference(mean, centre)
             each[2] = layout.difference(self._start[rows], centre)
@@ -67,7 +68,7 @@ class Corrector(Tallier):
             each[4] = forecast.error[rows]
             return each
 
-        if len(layout.sizes) == 1 and layout.size > MOST_DIMENSIONS:
+        if len(layout.sizes) == 1 and layout.size > MOST_DIMENSIONS and not on_gpu(forecast.mean):
             # A frame at a time stays in the cache, and one matrix product gives all its sums.
             frames = (terms(slice(row, row + 1))[:, 0] for row in range(len(forecast.mean)))
             totals = step.rows.total(np.array([(each @ each.T)[_PAIRS] for each in frames]) / layout.size)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from worldgauge.arrays import Array, beside, cast, namespace, precise, to_numpy
 from worldgauge.checks.errors import lacks, starting_obs
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.prediction.frames import data_range
@@ -44,7 +45,7 @@ def shown_image(study: Study) -> Field | None:
     return next((field for field in study.layout.fields if field.is_image), None)
 
 
-def thumbnails(study: Study, field: Field, flat: np.ndarray) -> np.ndarray:
+def thumbnails(study: Study, field: Field, flat: Array) -> Array:
     """Small uint8 frames. Floats are drawn over the range that the data takes."""
     frames = field.frames(flat)
     skip = -(-max(frames.shape[-3:-1]) // FRAME_SIDE)
@@ -53,7 +54,8 @@ def thumbnails(study: Study, field: Field, flat: np.ndarray) -> np.ndarray:
     span = data_range(study, field) or study.scale.high[dimension] - low or 1
     # Two or four channels are stacked frames or hold alpha: the first of them is enough to show.
     small = frames[..., ::skip, ::skip, : 3 if frames.shape[-1] == 3 else 1]
-    return np.nan_to_num((small - low) * (255 / span) + 0.5).clip(0, 255).astype(np.uint8)
+    xp = namespace(small)
+    return cast(xp.nan_to_num((small - low) * (255 / span) + 0.5).clip(0, 255), xp.uint8)
 
 
 def png(frame: np.ndarray) -> str:
@@ -85,14 +87,14 @@ class Gallery(Tallier):
 
     def add(self, step: Step) -> None:
         forecast, running, at = step.forecast, step.running, step.index + 1
-        self._errors[running] += self.study.layout.pool(np.square(forecast.error)) @ self.study.scale.weights
-        shown = forecast.target[:, self._elements]
-        self._curves[at, 0, running] = shown
-        self._curves[at, 1, running] = forecast.mean[:, self._elements]
+        squared = precise(self.study.layout.pool(forecast.error**2))
+        self._errors[running] += to_numpy(squared @ beside(self.study.scale.weights, squared))
+        self._curves[at, 0, running] = to_numpy(forecast.target[:, self._elements])
+        self._curves[at, 1, running] = to_numpy(forecast.mean[:, self._elements])
         if self.study.is_probabilistic and len(self._elements):
-            self._curves[at, 2, running] = np.sqrt(forecast.variance[:, self._elements])
+            self._curves[at, 2, running] = np.sqrt(to_numpy(forecast.variance[:, self._elements]))
         if self._image and at in self._frame_steps:
-            self._frames[at] = np.zeros_like(self._frames[0])
+            self._frames[at] = beside(np.zeros_like(self._frames[0]), squared)
             for side, flat in enumerate((forecast.target, forecast.mean)):
                 self._frames[at][side, running] = thumbnails(self.study, self._image, flat)
 
@@ -109,7 +111,7 @@ class Gallery(Tallier):
                 int(rollouts.block.indices[rollouts.episode[row]]),
                 int(rollouts.time[row]),
                 self._curves[: rollouts.length[row] + 1, :, row].swapaxes(0, 1).copy(),
-                {at: frames[:, row].copy() for at, frames in self._frames.items()},
+                {at: to_numpy(frames[:, row]).copy() for at, frames in self._frames.items()},
             )
             for index, row in zip(chosen, long[chosen], strict=True)
         ]

@@ -1,8 +1,7 @@
 """The terms of a variational model's loss: reconstruction, KL, the ELBO, and the objectives made from them."""
 
-import numpy as np
-
 from worldgauge import metrics
+from worldgauge.arrays import Array, namespace, precise
 from worldgauge.checks import latents
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.recording import Recorder, squared
@@ -69,12 +68,14 @@ class Terms(Tallier):
             return
         joint, each = decoded.particle_nll()
         nll = joint.mean(1)
-        self.sums.add("reconstruction/nll", step.rows, np.hstack([nll, each.mean(1)]))
+        self.sums.add(
+            "reconstruction/nll", step.rows, namespace(nll).concatenate([nll, each.mean(1)], axis=1)
+        )
         if kl is not None:
-            floored = np.maximum(kl, self.study.options.free_bits)
+            floored = kl.clip(self.study.options.free_bits)
             self.sums.add("kl/floored", step.rows, floored.mean(1))
 
-    def _add_latent_terms(self, step: Step) -> np.ndarray | None:
+    def _add_latent_terms(self, step: Step) -> Array | None:
         """Gives the KL, [rollouts, particles, 1], where there is one."""
         group = step.particles.group
         posterior, prior = (
@@ -84,7 +85,7 @@ class Terms(Tallier):
             return None
         self.sums.add("latent/nll", step.rows, group(metrics.nll(prior, posterior.mean)).mean(1))
         # By the law of total variance these two agree on average, where the prior is the posterior's forecast.
-        realised = np.square(posterior.mean - prior.mean) + posterior.variance
+        realised = (posterior.mean - prior.mean) ** 2 + posterior.variance
         for name, values in (("realised", realised), ("claimed", prior.variance)):
             by_unit = group(values.sum(-1) if isinstance(prior, Categorical) else values).mean(1)
             self.sums.add(
@@ -98,7 +99,7 @@ class Terms(Tallier):
             kl = group(metrics.kl_monte_carlo(posterior, prior, draws=KL_DRAWS, seed=step.rng("kl")).value)
         elif posterior.factorised and prior.factorised:
             each = group(metrics.kl(posterior.marginals(), prior.marginals()))
-            kl = each.sum(-1, keepdims=True, dtype=np.float64)
+            kl = precise(each).sum(-1, keepdims=True)
             if each.shape[-1] <= MOST_DIMENSIONS:
                 self.sums.add("kl/unit", step.rows, each.mean(1))
         else:

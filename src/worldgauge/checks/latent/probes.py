@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from worldgauge.arrays import Array, to_numpy
 from worldgauge.checks import latents
 from worldgauge.checks.errors import lacks
 from worldgauge.checks.gathering import Gathered, Step, Tallier
@@ -43,9 +44,9 @@ MEANINGS = {
 }
 
 
-def sketch(values: np.ndarray, most: int) -> np.ndarray:
+def sketch(values: Array, most: int) -> np.ndarray:
     """At most `most` columns: sums with fixed random signs, which keep distances on average."""
-    rows, width = values.shape
+    values, (rows, width) = to_numpy(values), values.shape
     if width <= most:
         return values
     rng = np.random.default_rng(0)

@@ -77,7 +77,7 @@ class Scores(Tallier):
     def add(self, step: Step) -> None:
         forecast, pool = step.forecast, self.study.layout.pool
         self.sums.add("signed", step.rows, pool(forecast.error), step.index)
-        self.sums.add(f"absolute/{MODEL}", step.rows, pool(np.abs(forecast.error)), step.index)
+        self.sums.add(f"absolute/{MODEL}", step.rows, pool(abs(forecast.error)), step.index)
         if self.study.is_probabilistic:
             self.sums.add("crps", step.rows, forecast.crps(), step.index)
         if forecast.has_density:

@@ -1,8 +1,11 @@
 """PSNR and SSIM, where an observation holds images."""
 
+import math
+
 import numpy as np
 
 from worldgauge import metrics
+from worldgauge.arrays import Array, beside, namespace, on_gpu, to_numpy
 from worldgauge.checks.errors import lacks, starting_obs
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.recording import Recorder
@@ -39,11 +42,11 @@ def _scored_images(study: Study) -> list[Field]:
     return [field for field in study.layout.fields if field.is_image and data_range(study, field)]
 
 
-def _psnr(predicted: np.ndarray, true: np.ndarray, span: float | None) -> np.ndarray:
-    """A few frames at a time: they stay in the cache, and no kernel is compiled for so little work."""
-    count = max(1, PSNR_ELEMENTS // true[0].size)
+def _psnr(predicted: Array, true: Array, span: float | None) -> np.ndarray:
+    """On the host, a few frames at a time: they stay in the cache, and no kernel is compiled for so little."""
+    count = len(true) if on_gpu(true) else max(1, PSNR_ELEMENTS // math.prod(true.shape[1:]))
     parts = (slice(start, start + count) for start in range(0, len(true), count))
-    return np.concatenate([metrics.psnr(predicted[part], true[part], data_range=span) for part in parts])
+    return np.concatenate([to_numpy(metrics.psnr(predicted[at], true[at], data_range=span)) for at in parts])
 
 
 class FrameScores(Tallier):
@@ -51,7 +54,7 @@ class FrameScores(Tallier):
         super().__init__(study, rollouts, into)
         self._images = _scored_images(study)
         self._last = starting_obs(study, rollouts) if self._images else np.empty(0)
-        self._waiting: list[tuple[str, Rows, int, np.ndarray, np.ndarray]] = []
+        self._waiting: list[tuple[str, Rows, int, Array, Array]] = []
         # SSIM is ten times as fast in a large call, so on much data small steps wait for each other.
         elements = study.rollout_count * study.schedule.horizon * study.layout.size if self._images else 0
         self._enough = (
@@ -61,11 +64,11 @@ class FrameScores(Tallier):
     def add(self, step: Step) -> None:
         if not self._images:
             return
-        self._last = self._last[step.kept]
+        self._last = beside(self._last[step.kept], step.forecast.target)
         repeated = {} if lacks(self.study, "context") else {"persistence": self._last}
         for subject, forecast in {MODEL: step.forecast.mean, **repeated}.items():
             self._waiting.append((subject, step.rows, step.index, forecast, step.forecast.target))
-            if sum(each[-1].size for each in self._waiting) >= self._enough:
+            if sum(len(each[-1]) * self.study.layout.size for each in self._waiting) >= self._enough:
                 self.close()
 
     def close(self) -> None:
@@ -74,13 +77,14 @@ class FrameScores(Tallier):
         subjects, rows, indices, forecasts, targets = zip(*self._waiting, strict=True)
         self._waiting, scores = [], []
         forecast, target = (
-            each[0] if len(each) == 1 else np.concatenate(each) for each in (forecasts, targets)
+            each[0] if len(each) == 1 else namespace(each[0]).concatenate(each)
+            for each in (forecasts, targets)
         )
         for field in self._images:
             pair, span = (field.frames(forecast), field.frames(target)), data_range(self.study, field)
             fits = min(pair[0].shape[-3:-1]) >= SSIM_WINDOW
             ssim = metrics.ssim(*pair, data_range=span) if fits else np.full(len(forecast), np.nan)
-            scores += [_psnr(*pair, span), ssim]
+            scores += [_psnr(*pair, span), to_numpy(ssim)]
         parts = np.split(np.column_stack(scores), np.cumsum([len(each) for each in targets])[:-1])
         for subject, own, index, part in zip(subjects, rows, indices, parts, strict=True):
             self.sums.add(f"frames/{subject}", own, part, index)

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from worldgauge import metrics
+from worldgauge.arrays import Array, precise, to_numpy
 from worldgauge.checks import latents
 from worldgauge.checks.calibration.check import Coverage
 from worldgauge.checks.filtering import has_frames
@@ -108,29 +109,28 @@ class _Errors(Tallier):
             rewards = self.rollouts.block.reward
             assert rewards is not None
             draws = particles.group(space.flat(step.prediction))
-            error = space.shares(squared_mean(draws - rewards[step.transition, None, None]))
+            error = space.shares(squared_mean(space.difference(draws, rewards[step.transition, None, None])))
         self.sums.add("shift/error", step.rows, error, step.index)
         if step.index:
             return
         variance = space.shares(self._variance(step))
         self.sums.add("shift/variance", step.rows, variance)
-        self.kept["shift"].append(
-            (self.rollouts.block.indices[self.rollouts.episode], variance[:, 0], error[:, 0])
-        )
+        episode = self.rollouts.block.indices[self.rollouts.episode]
+        self.kept["shift"].append((episode, to_numpy(variance[:, 0]), to_numpy(error[:, 0])))
         if space.head == "latent" and has_spread(self.study, space):
             # A draw from the posterior is, over the data, a draw from an exact prior.
             rng = step.rng("shift")
             drawn = distribution_of(self.rollouts.posterior.latent).sample(rng)
             pit = particles.group(metrics.pit(step.prediction.latent, drawn, seed=rng))
-            inside = np.where(np.isnan(pit), np.nan, np.abs(pit - 0.5) <= 0.45)
+            inside = precise(abs(pit - 0.5) <= 0.45) + 0 * pit
             self.sums.add("shift/covered", step.rows, inside.mean((1, 2)), 0)
 
-    def _variance(self, step: Step) -> np.ndarray:
-        if self.judged_in.head == "obs":
-            return step.forecast.variance
-        head, particles = distribution_of(getattr(step.prediction, self.judged_in.head)), step.particles
+    def _variance(self, step: Step) -> Array:
+        head = self.judged_in.head
         return (
-            particles.mean(particles.group(head.variance)) + particles.moments(particles.group(head.mean))[1]
+            step.forecast.variance
+            if head == "obs"
+            else step.particles.variance(getattr(step.prediction, head))
         )
 
 

@@ -9,6 +9,7 @@ from functools import cache
 
 import numpy as np
 
+from worldgauge.arrays import to_numpy
 from worldgauge.checks.forecast import Particles
 from worldgauge.checks.gathering import Gathered, Step, Tallier, generator
 from worldgauge.checks.recording import Recorder
@@ -17,7 +18,7 @@ from worldgauge.checks.study import Study
 from worldgauge.checks.units import Slice
 from worldgauge.data.episodes import fields_of
 from worldgauge.distributions import Categorical
-from worldgauge.models.heads import mean_of
+from worldgauge.models.heads import map_arrays, mean_of, scalar_mean
 from worldgauge.models.protocol import Head, Prediction
 from worldgauge.rollout.engine import Rollouts
 from worldgauge.stats.statistic import Statistic
@@ -83,9 +84,12 @@ class Unrolled(Tallier):
         chosen = (self._shallow if depth <= 1 else self._deep)[running]
         rows = running[chosen]
         for name, head in _utility_heads(prediction):
-            numbers = policy_numbers(self.study, head) if name == "policy" else mean_of(head)
-            mean, between = particles.moments(particles.group(numbers.astype(float)))
-            noise = (np.broadcast_to(between, mean.shape) / particles.counted).sum(1)
+            is_policy = name == "policy"
+            numbers = (
+                policy_numbers(self.study, map_arrays(head, to_numpy)) if is_policy else scalar_mean(head)
+            )
+            mean, noise = particles.mean_and_noise(numbers.astype(float))
+            noise = np.broadcast_to(noise, mean.shape).sum(1)
             where = self._episode[rows], self.rollouts.time[rows], self._start[rows]
             self.kept[_SAID].append((prefix + name, depth, Said(*where, mean[chosen], noise[chosen])))
 

@@ -9,7 +9,6 @@ model's, the true reward or ending is put in place by taking off that head's err
 
 from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,9 +29,7 @@ def imagined(study: Study, state: State, actions: np.ndarray, rng: np.random.Gen
     state = runner.select(state, np.arange(len(actions)))
     if runner.can_step and steps == 1:
         return [runner.imagine(state, actions[:, 0], rng)[1]]
-    if runner.takes_clips:  # which may come in only one length
-        actions = actions[:, np.minimum(np.arange(study.schedule.horizon), steps - 1)]
-    return list(islice(runner.unroll(state, actions, rng), steps))
+    return runner.first_steps(state, actions, rng, study.schedule.horizon)
 
 
 def corrected(

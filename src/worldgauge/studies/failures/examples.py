@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from worldgauge.arrays import to_numpy
 from worldgauge.checks.filtering import shortened
 from worldgauge.checks.gathering import Step, Tallier, gather
 from worldgauge.checks.horizon import examples as gallery
@@ -71,7 +72,7 @@ class Example:
 
         class Curves(Tallier):
             def add(self, step: Step) -> None:
-                self.kept["curves"].append([each[0] for each in read(step, head)[:3]])
+                self.kept["curves"].append([to_numpy(each[0]) for each in read(step, head)[:3]])
 
         truth, mean, variance = np.swapaxes(gather(study, [Curves]).kept["curves"], 0, 1)
         return Replay(truth, mean, np.sqrt(variance))

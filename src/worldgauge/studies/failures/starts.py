@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from worldgauge.arrays import Array, to_numpy
 from worldgauge.checks import latents
 from worldgauge.checks.gathering import Gathered, Step, Tallier, gather
 from worldgauge.checks.rewards import has_rewards
@@ -13,7 +14,7 @@ from worldgauge.checks.space import NO_HEAD, Head, Space, head_of
 from worldgauge.checks.study import Study
 from worldgauge.data.episodes import Episode, Episodes
 from worldgauge.errors import WorldgaugeError
-from worldgauge.models.heads import distribution_of, scalar_mean
+from worldgauge.models.heads import scalar_mean
 from worldgauge.rollout.frame_skip import skip_frames
 from worldgauge.stats.statistic import Statistic
 from worldgauge.studies.failures.regions import Feature, Functions, Region
@@ -25,11 +26,11 @@ WORST = 100.0**2
 class Reading(NamedTuple):
     """One head at one step of some rollouts."""
 
-    truth: np.ndarray
-    mean: np.ndarray
-    variance: np.ndarray
+    truth: Array
+    mean: Array
+    variance: Array
     """These three are [rollouts, elements]. The variance is the forecast's own."""
-    squared: np.ndarray
+    squared: Array
     """[rollouts, dimensions]: the squared error, less the sampling noise of the particles."""
 
 
@@ -51,18 +52,16 @@ def require_head(study: Study, head: Head | None) -> Head:
 def read(step: Step, head: Head) -> Reading:
     if head == "obs":
         forecast = step.forecast
-        variance = np.broadcast_to(forecast.variance, forecast.mean.shape)
-        return Reading(forecast.target, forecast.mean, variance, forecast.squared_error)
-    particles, said = step.particles, getattr(step.prediction, head)
+        return Reading(forecast.target, forecast.mean, forecast.variance, forecast.squared_error)
+    said = getattr(step.prediction, head)
     if head == "latent":
         truth, (mean, noise) = latents.observed(step), latents.imagined(step)
     else:
         assert step.rollouts.block.reward is not None
         truth = step.rollouts.block.reward[step.transition, None].astype(float)
-        mean, between = particles.moments(particles.group(scalar_mean(said).astype(float)))
-        noise = between / particles.counted
-    variance = particles.mean(particles.group(distribution_of(said).variance)) + noise * particles.counted
-    return Reading(truth, mean, variance, (np.square(mean - truth) - noise).mean(1, keepdims=True))
+        mean, noise = step.particles.mean_and_noise(scalar_mean(said).astype(float))
+    squared = ((mean - truth) ** 2 - noise).mean(1, keepdims=True)
+    return Reading(truth, mean, step.particles.variance(said), squared)
 
 
 class Group(NamedTuple):
@@ -183,12 +182,12 @@ class Gauge:
                     episode = rollouts.block.indices[rollouts.episode[step.running]]
                     variance = pooled(self.study, head, reading.variance)
                     self.kept["starts"].append(
-                        (episode, rollouts.time[step.running], reading.squared, variance)
+                        (episode, rollouts.time[step.running], to_numpy(reading.squared), to_numpy(variance))
                     )
 
         return gather(study, [Errors, *others])
 
 
-def pooled(study: Study, head: Head, values: np.ndarray) -> np.ndarray:
+def pooled(study: Study, head: Head, values: Array) -> Array:
     """From elements to dimensions."""
     return study.layout.pool(values) if head == "obs" else values.mean(-1, keepdims=True)
