@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from tests.data.samples import walks
 from worldgauge import Episode, load_episodes
-from worldgauge.cli.data_options import load_data
+from worldgauge.cli.data_options import among
 from worldgauge.cli.inspect import inspect
 from worldgauge.data import step_fits
 from worldgauge.data.alignment import action_alignment
@@ -155,7 +155,8 @@ def test_table_options_on_the_command_line(tmp_path):
     assert "float64[3]" in run(
         tmp_path / "t.csv", "--obs", "x, v", "--obs", "w", "--action", "u", "--episode", "run"
     )
-    episodes = load_data(tmp_path / "t.csv", obs=["x,v,w"], action=["u"], angles=["0,w"], open_loop=True)
+    options = among({"obs": ["x,v,w"], "action": ["u"], "angles": ["0,w"], "open_loop": True})
+    episodes = load_episodes(tmp_path / "t.csv", **options)
     assert (episodes.angles, episodes.open_loop) == ((0, 2), True)
 
 

@@ -28,10 +28,9 @@ def check_model(
     first: reading.First = None,
 ) -> None:
     """Try a model's adapter, and explain what is wrong with it."""
+    columns = reading.among(locals())
     loaded, world = targets.load_model_and_env(model, env, data is not None)
-    episodes = data and reading.load_data(
-        data, format=format, obs=obs, action=action, episode=episode, first=first
-    )
+    episodes = data and worldgauge.load_episodes(data, **columns)
     try:
         print(worldgauge.check_model(loaded, world, episodes, horizon=horizon, context=context, seed=seed))
     except ModelError as error:

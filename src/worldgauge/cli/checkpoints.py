@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from worldgauge.cli import targets
-from worldgauge.cli.studying import option
+from worldgauge.cli.options import option
 from worldgauge.errors import WorldgaugeError
 
 Checkpoints = Annotated[
@@ -20,9 +20,6 @@ Checkpoints = Annotated[
     ),
 ]
 Load = Annotated[str | None, option("FILE:NAME", "A function from a path to a model.")]
-Control = Annotated[
-    str | None, option("PLANNER", "A planner's name, or FILE:NAME of a planner or a wg.planning.Control.")
-]
 
 
 def find(given: list[str], load: str | None) -> Any:
@@ -30,7 +27,7 @@ def find(given: list[str], load: str | None) -> Any:
     from worldgauge.data.access import natural_order
     from worldgauge.studies.roster import names_of, paths_of, roster_of
 
-    named = list(filter(_names_an_object, given))
+    named = [each for each in given if each.startswith(targets.SHEEPRL) or targets.names_an_object(each)]
     paths = sorted(
         (path for each in given if each not in named for path in paths_of(each)), key=natural_order
     )
@@ -53,10 +50,6 @@ def find(given: list[str], load: str | None) -> Any:
     return {name: partial(_model, str(each)) for name, each in zip(names, [*folders, *named], strict=True)}
 
 
-def _names_an_object(target: str) -> bool:
-    return target.startswith(targets.SHEEPRL) or (":" in Path(target).name and not Path(target).exists())
-
-
 def _with_checkpoints(folder: Path) -> list[Path]:
     if folder.is_file():
         raise WorldgaugeError(f"{folder} is a file. Say how to open it with --load file.py:function.")
@@ -68,7 +61,3 @@ def _with_checkpoints(folder: Path) -> list[Path]:
 
 def _model(target: str) -> Any:
     return targets.load_model_and_env(target, None, has_data=False)[0]
-
-
-def control_of(given: str | None) -> Any:
-    return targets.load_object(given) if given and ":" in given else given

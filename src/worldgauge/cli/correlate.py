@@ -7,8 +7,7 @@ import typer
 
 import worldgauge
 from worldgauge.cli import studying
-from worldgauge.cli.data_options import listed
-from worldgauge.cli.studying import option
+from worldgauge.cli.options import listed, option
 
 
 def correlate(

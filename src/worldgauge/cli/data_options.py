@@ -1,13 +1,11 @@
 """The options that say how to read episodes, for every command that takes them."""
 
 from collections.abc import Mapping
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-if TYPE_CHECKING:
-    from worldgauge.data.episodes import Episodes
+from worldgauge.cli.options import listed
 
 
 def _option(flag: str, metavar: str | None, text: str) -> Any:
@@ -44,45 +42,8 @@ _NAMES = ("format", "obs", "action", "reward", "episode", "first", "terminated",
 
 
 def among(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The options above out of a command's `locals()`, as `load_data` takes them."""
-    return {name: arguments[name] for name in _NAMES if name in arguments}
-
-
-def load_data(
-    path: Path | str,
-    *,
-    format: str | None = None,
-    obs: list[str] | None = None,
-    action: list[str] | None = None,
-    reward: str | None = None,
-    episode: str | None = None,
-    first: str | None = None,
-    terminated: str | None = None,
-    angles: list[str] | None = None,
-    open_loop: bool = False,
-) -> "Episodes":
-    """Call `load_episodes` with the values of the options above."""
-    from worldgauge.data.loading import load_episodes
-
-    return load_episodes(
-        path,
-        format=format,
-        obs=listed(obs),
-        action=listed(action),
-        reward=reward,
-        episode=episode,
-        first=first,
-        terminated=terminated,
-        angles=elements(angles),
-        open_loop=open_loop or None,
-    )
-
-
-def listed(values: list[str] | None) -> list[str]:
-    """The names in an option that may be repeated, or hold several with commas between them."""
-    return [name.strip() for value in values or () for name in value.split(",") if name.strip()]
-
-
-def elements(values: list[str] | None) -> list[int | str] | None:
-    """The indices and names in `--angles`."""
-    return [int(name) if name.isdecimal() else name for name in listed(values)] or None
+    """Those of the options above that were given, out of a command's `locals()`, as `load_episodes` takes them."""
+    values = {name: arguments.get(name) for name in _NAMES}
+    values |= {name: listed(values[name]) for name in ("obs", "action")}
+    values["angles"] = [int(name) if name.isdecimal() else name for name in listed(values["angles"])]
+    return {name: value for name, value in values.items() if value}

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 import typer
 
 import worldgauge
-from worldgauge.cli import checkpoints, output, settings, studying, targets
 from worldgauge.cli import data_options as reading
-from worldgauge.cli.studying import option
+from worldgauge.cli import output, settings, studying, targets
+from worldgauge.cli.options import option
 
 
 def diagnose(
@@ -24,7 +24,7 @@ def diagnose(
     train: Annotated[
         Path | None, option("PATH", "The training episodes, which say what is near the data.")
     ] = None,
-    control: checkpoints.Control = None,
+    control: settings.Control = None,
     quick: Annotated[bool, typer.Option("--quick", help="Plan no whole episodes in the simulator.")] = False,
     baseline: Annotated[str | None, option("FILE:NAME", "The drafted experiment's baseline arm.")] = None,
     treatment: Annotated[str | None, option("FILE:NAME", "The drafted experiment's treatment arm.")] = None,
@@ -32,13 +32,13 @@ def diagnose(
         int | None,
         option("N", "How many to play for reference, or to use of the data. [default: 30 to 100]"),
     ] = None,
-    policy: studying.Policy = None,
+    policy: settings.Policy = None,
     horizon: Annotated[
         int | None, option("N", "The steps in a plan that is tried. [default: the planner's]")
     ] = None,
-    context: studying.Context = None,
+    context: settings.Context = None,
     discount: settings.Discount = None,
-    batch: studying.Batch = None,
+    batch: settings.Batch = None,
     name: Annotated[str | None, option("TEXT", "What the page calls the model.")] = None,
     seed: targets.Seed = 0,
     format: reading.Format = None,
@@ -62,9 +62,9 @@ def diagnose(
         result = worldgauge.diagnose(
             loaded,
             env=world,
-            data=data and reading.load_data(data, **columns),
-            train=train and reading.load_data(train, **columns),
-            control=checkpoints.control_of(control),
+            data=data and worldgauge.load_episodes(data, **columns),
+            train=train and worldgauge.load_episodes(train, **columns),
+            control=targets.load_control(control),
             episodes=episodes,
             policy=policy and targets.load_policy(policy),
             horizon=horizon,
@@ -78,12 +78,7 @@ def diagnose(
     named = {"env": env, "control": control, "policy": policy, "baseline": baseline, "treatment": treatment}
     sources: dict[str, Any] = {key: _from_anywhere(target) for key, target in named.items() if target}
     if data:
-        lists = {key: reading.listed(columns[key]) for key in ("obs", "action")} | {
-            "angles": reading.elements(angles)
-        }
-        sources["data"] = {"path": str(data.absolute())} | {
-            key: v for key, v in (columns | lists).items() if v
-        }
+        sources["data"] = {"path": str(data.absolute())} | columns
     result = replace(result, sources=result.sources | sources)
     folder = result.save(out or output.new_folder("diagnosis")) if out or not as_json else None
     studying.finish(result, "diagnosis", folder, as_json, saved=True)

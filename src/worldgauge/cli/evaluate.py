@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 import worldgauge
-from worldgauge.cli import checkpoints, output, settings, studying, targets
 from worldgauge.cli import data_options as reading
+from worldgauge.cli import output, settings, targets
+from worldgauge.cli.options import listed, option
 from worldgauge.errors import WorldgaugeError
 
 
@@ -19,15 +20,15 @@ def evaluate(
     fail_on: output.FailOn = None,
     checks: settings.Checks = None,
     episodes: settings.Episodes = None,
-    policy: studying.Policy = None,
+    policy: settings.Policy = None,
     shifts: settings.Shifts = None,
-    control: checkpoints.Control = None,
+    control: settings.Control = None,
     train: settings.Train = None,
     horizon: settings.Horizon = None,
-    context: studying.Context = None,
+    context: settings.Context = None,
     stride: settings.Stride = None,
-    particles: studying.Particles = None,
-    batch: studying.Batch = None,
+    particles: settings.Particles = None,
+    batch: settings.Batch = None,
     tolerance: settings.Tolerance = 0.5,
     discount: settings.Discount = None,
     beta: settings.Beta = 1.0,
@@ -36,7 +37,7 @@ def evaluate(
     workers: Annotated[int, typer.Option(help="The processes that share the work.")] = 1,
     ray: Annotated[
         str | None,
-        studying.option("ADDRESS", "Put the workers on this running Ray cluster: auto, or HOST:PORT."),
+        option("ADDRESS", "Put the workers on this running Ray cluster: auto, or HOST:PORT."),
     ] = None,
     gpus: Annotated[float, typer.Option(help="With --ray, the GPUs for each worker.")] = 0,
     name: settings.Name = None,
@@ -61,13 +62,13 @@ def evaluate(
         report = worldgauge.evaluate(
             loaded,
             env=world,
-            data=data and reading.load_data(data, **columns),
-            train=train and reading.load_data(train, **columns),
-            checks=reading.listed(checks) or None,
+            data=data and worldgauge.load_episodes(data, **columns),
+            train=train and worldgauge.load_episodes(train, **columns),
+            checks=listed(checks) or None,
             episodes=episodes,
             policy=policy and targets.load_policy(policy),
             shifts=shifts and targets.load_object(shifts),
-            control=checkpoints.control_of(control),
+            control=targets.load_control(control),
             horizon=horizon,
             context=context,
             stride=stride,

@@ -7,7 +7,7 @@ import typer
 import worldgauge
 from worldgauge.cli import data_options as reading
 from worldgauge.cli import output, settings, studying, targets
-from worldgauge.cli.studying import option
+from worldgauge.cli.options import option
 
 
 def failures(
@@ -33,14 +33,14 @@ def failures(
     episodes: Annotated[
         int | None, option("N", "How many to play, or to use of the data. [default: 60, or all]")
     ] = None,
-    policy: studying.Policy = None,
+    policy: settings.Policy = None,
     shifts: Annotated[str | None, option("FILE:NAME", "A list of wg.shifts to search under too.")] = None,
     train: settings.Train = None,
     horizon: Annotated[int | None, option("N", "The steps in an example's rollout. [default: 25]")] = None,
-    context: studying.Context = None,
+    context: settings.Context = None,
     stride: settings.Stride = None,
-    particles: studying.Particles = None,
-    batch: studying.Batch = None,
+    particles: settings.Particles = None,
+    batch: settings.Batch = None,
     name: Annotated[str | None, option("TEXT", "What the page calls the model.")] = None,
     seed: targets.Seed = 0,
     format: reading.Format = None,
@@ -60,8 +60,8 @@ def failures(
         result = worldgauge.find_failures(
             loaded,
             env=world,
-            data=data and reading.load_data(data, **columns),
-            train=train and reading.load_data(train, **columns),
+            data=data and worldgauge.load_episodes(data, **columns),
+            train=train and worldgauge.load_episodes(train, **columns),
             head=head,  # type: ignore[arg-type]
             dimension=dimension,
             step=step,

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from worldgauge.cli import data_options as options
+from worldgauge.cli import data_options as reading
+from worldgauge.cli.output import printable
 
 if TYPE_CHECKING:
     from worldgauge.data.inspection import Field, Inspection
@@ -17,39 +18,24 @@ _LISTED = 8
 
 def inspect(
     path: Annotated[Path, typer.Argument(help="A file or folder of episodes.", show_default=False)],
-    format: options.Format = None,
-    obs: options.Obs = None,
-    action: options.Action = None,
-    reward: options.Reward = None,
-    episode: options.EpisodeColumn = None,
-    first: options.First = None,
-    terminated: options.Terminated = None,
-    angles: options.Angles = None,
+    format: reading.Format = None,
+    obs: reading.Obs = None,
+    action: reading.Action = None,
+    reward: reading.Reward = None,
+    episode: reading.EpisodeColumn = None,
+    first: reading.First = None,
+    terminated: reading.Terminated = None,
+    angles: reading.Angles = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show what a file of episodes holds, and what looks wrong with it."""
     from worldgauge.data.inspection import inspect_episodes
 
-    found = inspect_episodes(
-        path,
-        format=format,
-        obs=options.listed(obs),
-        action=options.listed(action),
-        reward=reward,
-        episode=episode,
-        first=first,
-        terminated=terminated,
-        angles=options.elements(angles),
-    )
+    found = inspect_episodes(path, **reading.among(locals()))
     if as_json:
         typer.echo(json.dumps(dataclasses.asdict(found), indent=2, allow_nan=False))
     else:
-        typer.echo("\n".join(map(_printable, _lines(found))))
-
-
-def _printable(line: str) -> str:
-    """Names come from the file, and must not reach the terminal as escape sequences."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
+        typer.echo("\n".join(map(printable, _lines(found))))
 
 
 def _lines(found: "Inspection") -> list[str]:

@@ -2,14 +2,14 @@
 
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import AbstractContextManager, redirect_stdout
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from worldgauge.cli.data_options import listed
+from worldgauge.cli.options import listed
 from worldgauge.errors import ModelError
 
 if TYPE_CHECKING:
@@ -43,16 +43,21 @@ def print_error(error: Exception) -> None:
         frames = traceback.extract_tb(cause.__traceback__)
         ours = (str(Path(__file__).parent.parent), "<frozen")
         sys.stderr.writelines(traceback.format_list([f for f in frames if not f.filename.startswith(ours)]))
-    print(f"Error: {_printable(error)}", file=sys.stderr)
+    print(f"Error: {_printable_lines(error)}", file=sys.stderr)
 
 
 def format_warning(message: Warning | str, *_place: object, **_line: object) -> str:
     """Without the line of Python that gave it, which means nothing at a command line."""
-    return f"Warning: {_printable(message)}\n"
+    return f"Warning: {_printable_lines(message)}\n"
 
 
-def _printable(message: object) -> str:
-    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(message))
+def printable(line: str) -> str:
+    """Names come from files, and must not reach the terminal as escape sequences."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in line)
+
+
+def _printable_lines(message: object) -> str:
+    return "\n".join(map(printable, str(message).split("\n")))
 
 
 def gate_codes(fail_on: list[str] | None) -> list[str]:
@@ -64,17 +69,13 @@ def gate_codes(fail_on: list[str] | None) -> list[str]:
     return codes
 
 
-@contextmanager
-def quiet_stdout() -> Iterator[None]:
+def quiet_stdout() -> AbstractContextManager[object]:
     """What a user's model prints goes to standard error, so that --json stays valid."""
-    with redirect_stdout(sys.stderr):
-        yield
+    return redirect_stdout(sys.stderr)
 
 
 def new_folder(name: str) -> Path:
     """runs/NAME, or runs/NAME-2 and so on where that is taken."""
-    from itertools import count
-
     stem = "".join(c if c.isalnum() or c in "-_" else "-" for c in name)[:60].strip("-") or "run"
     return next(
         path for n in count(1) if not (path := Path("runs", stem if n == 1 else f"{stem}-{n}")).exists()

@@ -8,14 +8,11 @@ import typer
 import worldgauge
 from worldgauge.cli import data_options as reading
 from worldgauge.cli import output, settings, targets
+from worldgauge.cli.options import listed, option
 from worldgauge.cli.tuning import tuned_process
 from worldgauge.errors import WorldgaugeError
 
 ARRAY = "FILE[:KEY]"
-
-
-def _option(text: str, metavar: str, *flags: str) -> Any:
-    return typer.Option(*flags, metavar=metavar, help=text, show_default=False)
 
 
 @tuned_process()
@@ -27,7 +24,7 @@ def score(
         str | None,
         typer.Argument(help="What happened at the same steps, unless the first file holds it too."),
     ] = None,
-    data: Annotated[Path | None, _option("Recorded episodes, as the target.", "PATH")] = None,
+    data: Annotated[Path | None, option("PATH", "Recorded episodes, as the target.")] = None,
     format: reading.Format = None,
     obs: reading.Obs = None,
     action: reading.Action = None,
@@ -35,27 +32,27 @@ def score(
     episode: reading.EpisodeColumn = None,
     first: reading.First = None,
     terminated: reading.Terminated = None,
-    context: Annotated[str | None, _option("What the model saw last, for the baselines.", ARRAY)] = None,
+    context: Annotated[str | None, option(ARRAY, "What the model saw last, for the baselines.")] = None,
     more: Annotated[
         list[str] | None,
-        _option(
-            "Another array, such as std=, action=, lengths= or episode=. May be repeated.",
+        option(
             f"NAME={ARRAY}",
+            "Another array, such as std=, action=, lengths= or episode=. May be repeated.",
             "--with",
         ),
     ] = None,
-    ignore: Annotated[list[str] | None, _option("Names in the files to leave unread.", "NAMES")] = None,
-    sample_axis: Annotated[int | None, _option("The prediction's axis of samples.", "N")] = None,
-    data_range: Annotated[float | None, _option("The span of frames that are not uint8.", "X")] = None,
+    ignore: Annotated[list[str] | None, option("NAMES", "Names in the files to leave unread.")] = None,
+    sample_axis: Annotated[int | None, option("N", "The prediction's axis of samples.")] = None,
+    data_range: Annotated[float | None, option("X", "The span of frames that are not uint8.")] = None,
     open_loop: reading.OpenLoop = False,
-    names: Annotated[list[str] | None, _option("A name for each element of a vector.", "NAMES")] = None,
+    names: Annotated[list[str] | None, option("NAMES", "A name for each element of a vector.")] = None,
     angles: reading.Angles = None,
     out: output.Out = None,
     as_json: output.Json = False,
     fail_on: output.FailOn = None,
     checks: settings.Checks = None,
     tolerance: settings.Tolerance = 0.5,
-    discount: Annotated[float | None, _option("For returns and values.", "X")] = None,
+    discount: Annotated[float | None, option("X", "For returns and values.")] = None,
     beta: settings.Beta = 1.0,
     free_bits: settings.FreeBits = 1.0,
     name: settings.Name = None,
@@ -65,14 +62,14 @@ def score(
     from worldgauge.evaluation.saved.keys import parse
 
     gates = output.gate_codes(fail_on)
-    columns: dict[str, Any] = {"format": format, "obs": obs, "action": action, "reward": reward}
-    columns |= {"episode": episode, "first": first, "terminated": terminated}
+    columns = reading.among(locals())
+    of_rollouts = {key: columns.pop(key, None) for key in ("open_loop", "angles")}
     if data and target:
         raise WorldgaugeError("--data takes the place of TARGET. Give one of the two.")
-    if not data and (stray := [option for option, value in columns.items() if value]):
+    if columns and not data:
         raise WorldgaugeError(
-            f"--{stray[0]} says how to read --data, which is not given. An array of the rollouts goes in as "
-            f"--with NAME={ARRAY}."
+            f"--{next(iter(columns))} says how to read --data, which is not given. An array of the rollouts "
+            f"goes in as --with NAME={ARRAY}."
         )
     arrays: dict[str, Any] = {"context": context} if context else {}
     for given in more or ():
@@ -84,14 +81,12 @@ def score(
         arrays[key] = place
     report = worldgauge.score(
         prediction,
-        reading.load_data(data, **columns) if data else target,
+        worldgauge.load_episodes(data, **columns) if data else target,
         sample_axis=sample_axis,
-        open_loop=open_loop or None,
         data_range=data_range,
-        names=reading.listed(names) or None,
-        angles=reading.elements(angles),
-        ignore=reading.listed(ignore),
-        checks=reading.listed(checks) or None,
+        names=listed(names) or None,
+        ignore=listed(ignore),
+        checks=listed(checks) or None,
         tolerance=tolerance,
         discount=discount,
         beta=beta,
@@ -99,6 +94,7 @@ def score(
         seed=seed,
         name=name,
         out=out,
+        **of_rollouts,
         **arrays,
     )
     output.finish(report, out, as_json, gates)

@@ -6,22 +6,11 @@ from typing import Annotated, Any
 import typer
 
 from worldgauge.cli import output
+from worldgauge.cli.options import option
 from worldgauge.errors import WorldgaugeError
-
-
-def option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, show_default=False)
-
 
 Out = Annotated[Path | None, option("DIR", "Save the page here. [default: a new folder in runs/]")]
 Json = Annotated[bool, typer.Option("--json", help="Print the JSON instead. Saves only with --out.")]
-Policy = Annotated[
-    str | None,
-    option("FILE:NAME", "A function or an agent that plays the episodes. [default: random actions]"),
-]
-Context = Annotated[int | None, option("N", "The observations seen before the first rollout. [default: 1]")]
-Particles = Annotated[int | None, option("N", "Rollouts from each start. [default: 20 if stochastic]")]
-Batch = Annotated[int | None, option("N", "The most rows in one call of the model.")]
 
 
 def refuse(surplus: list[str], example: str) -> None:

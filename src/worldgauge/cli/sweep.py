@@ -9,7 +9,7 @@ import worldgauge
 from worldgauge.cli import checkpoints as finding
 from worldgauge.cli import data_options as reading
 from worldgauge.cli import output, settings, studying, targets
-from worldgauge.cli.studying import option
+from worldgauge.cli.options import listed, option
 
 
 def sweep(
@@ -24,15 +24,15 @@ def sweep(
     as_json: Annotated[bool, typer.Option("--json", help="Print sweep.json instead.")] = False,
     checks: settings.Checks = None,
     episodes: settings.Episodes = None,
-    policy: studying.Policy = None,
+    policy: settings.Policy = None,
     shifts: settings.Shifts = None,
-    control: finding.Control = None,
+    control: settings.Control = None,
     train: settings.Train = None,
     horizon: settings.Horizon = None,
-    context: studying.Context = None,
+    context: settings.Context = None,
     stride: settings.Stride = None,
-    particles: studying.Particles = None,
-    batch: studying.Batch = None,
+    particles: settings.Particles = None,
+    batch: settings.Batch = None,
     discount: settings.Discount = None,
     data_range: settings.DataRange = None,
     workers: Annotated[int, typer.Option(help="The processes that share each checkpoint's work.")] = 1,
@@ -52,14 +52,14 @@ def sweep(
     with output.quiet_stdout():
         result = worldgauge.sweep(
             finding.find(checkpoints, load),
-            env=[targets.load_env(each) for each in reading.listed(env)] or None,
-            data=data and reading.load_data(data, **columns),
-            train=train and reading.load_data(train, **columns),
-            checks=reading.listed(checks) or None,
+            env=[targets.load_env(each) for each in listed(env)] or None,
+            data=data and worldgauge.load_episodes(data, **columns),
+            train=train and worldgauge.load_episodes(train, **columns),
+            checks=listed(checks) or None,
             episodes=episodes,
             policy=policy and targets.load_policy(policy),
             shifts=shifts and targets.load_object(shifts),
-            control=finding.control_of(control),
+            control=targets.load_control(control),
             horizon=horizon,
             context=context,
             stride=stride,

@@ -32,6 +32,11 @@ Seed = Annotated[int, typer.Option(help="Decides everything that is random.")]
 SHEEPRL = "sheeprl:"
 
 
+def names_an_object(target: str) -> bool:
+    """As opposed to a path, which may hold a colon too."""
+    return ":" in Path(target).name and not Path(target).exists()
+
+
 def load_object(target: str) -> Any:
     place, _, name = target.rpartition(":")
     if not place or not all(part.isidentifier() for part in name.split(".")):
@@ -58,7 +63,7 @@ def load_model_and_env(target: str, env: str | None, has_data: bool) -> tuple[An
             )
         return model, model.env if env or not has_data else None
     path = Path(target)
-    if (":" in path.name and not path.exists()) or path.suffix == ".py":
+    if names_an_object(target) or path.suffix == ".py":
         return _made(target), load_env(env)
     if not path.exists():
         raise WorldgaugeError(
@@ -81,6 +86,11 @@ def load_policy(target: str) -> Any:
     found = load_object(target)
     makes = inspect.isclass(found) or (inspect.isfunction(found) and not inspect.signature(found).parameters)
     return _called(found, target, "policy") if makes else found
+
+
+def load_control(target: str | None) -> Any:
+    """A planner's name stays as it is."""
+    return load_object(target) if target and ":" in target else target
 
 
 def _made(target: str) -> Any:

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
+import worldgauge
 from worldgauge import zoo
 from worldgauge.cli import data_options as reading
 from worldgauge.cli import output, targets
@@ -47,16 +48,15 @@ def train(
 ) -> None:
     """Train a small reference model and save it."""
     changes = dict(map(_setting, settings or ()))
-    columns: dict[str, Any] = {"obs": obs, "action": action, "reward": reward, "episode": episode}
-    columns |= {"first": first, "format": format, "terminated": terminated}
+    columns = reading.among(locals())
     out = out or output.new_folder(f"{name}-model")
-    episodes = data and reading.load_data(data, **columns)
+    episodes = data and worldgauge.load_episodes(data, **columns)
     model = zoo.train(name, targets.load_env(env), episodes, out=out, preset=preset, seed=seed, **changes)
     world = [] if model.env == env and env else ["--env", env] if env else ["--data", "HELD_OUT_EPISODES"]
     if data:  # --train also finds cuts of these episodes, and the files are read alike
         world += ["--train", str(data)]
         for option, value in columns.items():
-            world += [f"--{option}", ",".join(value) if isinstance(value, list) else value] if value else []
+            world += [f"--{option}", ",".join(value) if isinstance(value, list) else value]
     print(f"Saved {name} in {out}. Next: {shlex.join(['worldgauge', 'evaluate', str(out), *world])}")
 
 
