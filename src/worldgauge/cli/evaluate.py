@@ -6,7 +6,7 @@ import typer
 
 import worldgauge
 from worldgauge.cli import data_options as reading
-from worldgauge.cli import output, settings, targets
+from worldgauge.cli import gating, output, settings, targets
 from worldgauge.cli.options import listed, option
 from worldgauge.errors import WorldgaugeError
 
@@ -17,7 +17,7 @@ def evaluate(
     data: targets.Data = None,
     out: output.Out = None,
     as_json: output.Json = False,
-    fail_on: output.FailOn = None,
+    fail_on: gating.FailOn = None,
     checks: settings.Checks = None,
     episodes: settings.Episodes = None,
     policy: settings.Policy = None,
@@ -53,7 +53,7 @@ def evaluate(
     open_loop: reading.OpenLoop = False,
 ) -> None:
     """Put a model through the checks and write a report."""
-    gates = output.gate_codes(fail_on)
+    gates = gating.gate_codes(fail_on)
     if gpus and not ray:
         raise WorldgaugeError("--gpus is for workers on a Ray cluster. Give --ray too, or leave it out.")
     columns = reading.among(locals())
@@ -84,4 +84,5 @@ def evaluate(
             name=name,
             out=out,
         )
-    output.finish(report, out, as_json, gates)
+    output.show(report, out, as_json)
+    gating.enforce(report, gates)

@@ -1,4 +1,4 @@
-"""How every command prints a report or an error, and what it exits with."""
+"""How every command prints a report or an error."""
 
 import sys
 import traceback
@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from worldgauge.cli.options import listed
 from worldgauge.errors import ModelError
 
 if TYPE_CHECKING:
@@ -26,13 +25,6 @@ Out = Annotated[
 ]
 Json = Annotated[
     bool, typer.Option("--json", help="Print report.json instead of the summary. Saves only with --out.")
-]
-FailOn = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="CODE",
-        help="Exit with 1 on these findings, or on 'any'. Add 'undecided' to exit with 3 unless they are cleared.",
-    ),
 ]
 
 
@@ -60,15 +52,6 @@ def _printable_lines(message: object) -> str:
     return "\n".join(map(printable, str(message).split("\n")))
 
 
-def gate_codes(fail_on: list[str] | None) -> list[str]:
-    """Checked before the run, since a misspelt code would be a gate that never closes."""
-    from worldgauge.checks.suite import CODES, require_known
-
-    codes = listed(fail_on)
-    require_known("finding code", codes, [*CODES, "any", "undecided"])
-    return codes
-
-
 def quiet_stdout() -> AbstractContextManager[object]:
     """What a user's model prints goes to standard error, so that --json stays valid."""
     return redirect_stdout(sys.stderr)
@@ -82,9 +65,8 @@ def new_folder(name: str) -> Path:
     )
 
 
-def finish(report: "Report", out: Path | None, as_json: bool, gates: list[str]) -> None:
-    """Show a report, save it if `evaluate` has not, and exit as the gates say."""
-    from worldgauge.checks.judging import FEWEST_EPISODES
+def show(report: "Report", out: Path | None, as_json: bool) -> None:
+    """Print a report, and save it if `evaluate` has not."""
     from worldgauge.report.terminal import print_report
 
     if as_json:
@@ -92,19 +74,3 @@ def finish(report: "Report", out: Path | None, as_json: bool, gates: list[str]) 
     else:
         print_report(report)
         print(f"Full report: {(out or report.save(new_folder(report.name))) / 'report.html'}")
-    if report.run["failed"]:
-        raise typer.Exit(BAD_INPUT)
-    statuses = {verdict.code: verdict.status for verdict in report.verdicts}
-    if failed := [
-        code for code, status in statuses.items() if status == "found" and {code, "any"} & set(gates)
-    ]:
-        print(f"Failed on: {', '.join(failed)}", file=sys.stderr)
-        raise typer.Exit(FAILED)
-    named = [code for code in gates if code not in ("any", "undecided")]
-    watched = named if named and "any" not in gates else [*named, *statuses] if gates else []
-    if unsettled := [code for code in dict.fromkeys(watched) if statuses.get(code) != "clear"]:
-        print(f"Not cleared: {', '.join(unsettled)}. The report says why.", file=sys.stderr)
-        # With too few episodes for any verdict, or a model that diverges, the gate has tested nothing.
-        untested = report.data["episodes"] < FEWEST_EPISODES or statuses.get("diverges") == "found"
-        if untested or "undecided" in gates:
-            raise typer.Exit(UNDECIDED)

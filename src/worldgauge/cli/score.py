@@ -7,7 +7,7 @@ import typer
 
 import worldgauge
 from worldgauge.cli import data_options as reading
-from worldgauge.cli import output, settings, targets
+from worldgauge.cli import gating, output, settings, targets
 from worldgauge.cli.options import listed, option
 from worldgauge.cli.tuning import tuned_process
 from worldgauge.errors import WorldgaugeError
@@ -49,7 +49,7 @@ def score(
     angles: reading.Angles = None,
     out: output.Out = None,
     as_json: output.Json = False,
-    fail_on: output.FailOn = None,
+    fail_on: gating.FailOn = None,
     checks: settings.Checks = None,
     tolerance: settings.Tolerance = 0.5,
     discount: Annotated[float | None, option("X", "For returns and values.")] = None,
@@ -61,7 +61,7 @@ def score(
     """Put saved rollouts through the checks and write a report."""
     from worldgauge.evaluation.saved.keys import parse
 
-    gates = output.gate_codes(fail_on)
+    gates = gating.gate_codes(fail_on)
     columns = reading.among(locals())
     of_rollouts = {key: columns.pop(key, None) for key in ("open_loop", "angles")}
     if data and target:
@@ -97,4 +97,5 @@ def score(
         **of_rollouts,
         **arrays,
     )
-    output.finish(report, out, as_json, gates)
+    output.show(report, out, as_json)
+    gating.enforce(report, gates)

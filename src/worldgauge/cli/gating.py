@@ -1,0 +1,51 @@
+"""`--fail-on`: the exit code that a report earns."""
+
+import sys
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from worldgauge.cli.options import listed
+from worldgauge.cli.output import BAD_INPUT, FAILED, UNDECIDED
+
+if TYPE_CHECKING:
+    from worldgauge.report.report import Report
+
+FailOn = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="CODE",
+        help="Exit with 1 on these findings, or on 'any'. Add 'undecided' to exit with 3 unless they are cleared.",
+    ),
+]
+
+
+def gate_codes(fail_on: list[str] | None) -> list[str]:
+    """Checked before the run, since a misspelt code would be a gate that never closes."""
+    from worldgauge.checks.suite import CODES, require_known
+
+    codes = listed(fail_on)
+    require_known("finding code", codes, [*CODES, "any", "undecided"])
+    return codes
+
+
+def enforce(report: "Report", gates: list[str]) -> None:
+    """Exit with an error where a check failed to run, or where the gates say so."""
+    from worldgauge.checks.judging import FEWEST_EPISODES
+
+    if report.run["failed"]:
+        raise typer.Exit(BAD_INPUT)
+    statuses = {verdict.code: verdict.status for verdict in report.verdicts}
+    if failed := [
+        code for code, status in statuses.items() if status == "found" and {code, "any"} & set(gates)
+    ]:
+        print(f"Failed on: {', '.join(failed)}", file=sys.stderr)
+        raise typer.Exit(FAILED)
+    named = [code for code in gates if code not in ("any", "undecided")]
+    watched = named if named and "any" not in gates else [*named, *statuses] if gates else []
+    if unsettled := [code for code in dict.fromkeys(watched) if statuses.get(code) != "clear"]:
+        print(f"Not cleared: {', '.join(unsettled)}. The report says why.", file=sys.stderr)
+        # With too few episodes for any verdict, or a model that diverges, the gate has tested nothing.
+        untested = report.data["episodes"] < FEWEST_EPISODES or statuses.get("diverges") == "found"
+        if untested or "undecided" in gates:
+            raise typer.Exit(UNDECIDED)
