@@ -213,6 +213,19 @@ def test_one_line_evaluates_a_run_on_data(runs, command, kind):
     assert ("repeats each action 2 times" in err) == (kind == "continuous")
 
 
+@pytest.mark.parametrize("env", [[], ["--env", "Pendulum-v1"]])
+def test_a_sweep_warns_where_its_environment_lacks_the_runs_wrappers(runs, command, env):
+    brief = ["--checks", "prediction", "--horizon", 1, "--episodes", 2]
+    code, _, err = command("sweep", f"sheeprl:{runs('continuous')[0]}", *env, *brief, "--out", "sweep")
+    assert (code, "repeats each action 2 times" in err) == (0, bool(env))
+
+
+def test_a_run_opens_from_the_home_folder(runs, monkeypatch):
+    folder = runs("discrete")[0]
+    monkeypatch.setenv("HOME", str(folder.parent))
+    assert wg.adapters.from_sheeprl(f"~/{folder.name}").env == "CartPole-v1"
+
+
 @pytest.mark.parametrize(
     ("kind", "size", "action", "cause"),
     [

@@ -50,6 +50,11 @@ def test_a_model_comes_back_as_it_was(saved):
     torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
+def test_a_model_opens_from_the_home_folder_that_it_was_saved_in(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert tiny(out="~/model").config == zoo.load("~/model").config
+
+
 def test_a_model_knows_the_episodes_that_it_was_trained_on(tmp_path):
     episodes = wg.collect("CartPole-v1", 12)
     zoo.train("ensemble", data=episodes[:4], preset="tiny", out=tmp_path)

@@ -29,7 +29,7 @@ def from_sheeprl(run: str | os.PathLike[str], env: str | Callable[[], Any] | Non
         ) from error
     from worldgauge.adapters.sheeprl_run import load
 
-    return load(Path(run), env)
+    return load(Path(run).expanduser(), env)
 
 
 def from_mbrl(

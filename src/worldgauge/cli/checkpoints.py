@@ -22,8 +22,11 @@ Checkpoints = Annotated[
 Load = Annotated[str | None, option("FILE:NAME", "A function from a path to a model.")]
 
 
-def find(given: list[str], load: str | None) -> Any:
-    """As `wg.sweep` takes them, with no `load`. Paths are put in the order of the numbers in them."""
+def find(given: list[str], load: str | None, own_env: bool) -> Any:
+    """As `wg.sweep` takes them, with no `load`. Paths are put in the order of the numbers in them.
+
+    Without `own_env`, the episodes come from the user's environment or data, which has no sheeprl run's wrappers.
+    """
     from worldgauge.data.access import natural_order
     from worldgauge.studies.roster import names_of, paths_of, roster_of
 
@@ -47,7 +50,8 @@ def find(given: list[str], load: str | None) -> Any:
     ]
     if len(set(names)) < len(names):
         raise WorldgaugeError(f"The checkpoint {max(names, key=names.count)} is given twice. Leave one out.")
-    return {name: partial(_model, str(each)) for name, each in zip(names, [*folders, *named], strict=True)}
+    places = zip(names, [*folders, *named], strict=True)
+    return {name: partial(_model, str(place), own_env) for name, place in places}
 
 
 def _with_checkpoints(folder: Path) -> list[Path]:
@@ -59,5 +63,5 @@ def _with_checkpoints(folder: Path) -> list[Path]:
     return [*earlier, folder] if (folder / "config.json").exists() or not earlier else earlier
 
 
-def _model(target: str) -> Any:
-    return targets.load_model_and_env(target, None, has_data=False)[0]
+def _model(target: str, own_env: bool) -> Any:
+    return targets.load_model_and_env(target, None, has_data=not own_env)[0]

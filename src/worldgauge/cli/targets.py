@@ -54,11 +54,11 @@ def load_object(target: str) -> Any:
 def load_model_and_env(target: str, env: str | None, has_data: bool) -> tuple[Any, Any]:
     """A saved model brings its own environment, for where neither one nor data is given."""
     if target.startswith(SHEEPRL):
-        model = adapters.from_sheeprl(Path(target.removeprefix(SHEEPRL)).expanduser(), load_env(env))
+        model = adapters.from_sheeprl(target.removeprefix(SHEEPRL), load_env(env))
         if has_data and model.hidden_changes:
             print(
                 f"Warning: this run's environment {' and '.join(model.hidden_changes)}. The numbers are right only "
-                "if the data was recorded that way, as by wg.collect(model.env).",
+                "if the episodes are made that way too, as by wg.collect(model.env).",
                 file=sys.stderr,
             )
         return model, model.env if env or not has_data else None

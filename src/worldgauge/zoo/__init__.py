@@ -92,7 +92,7 @@ def load(folder: str | os.PathLike[str]) -> "ReferenceModel":
     require("torch", "safetensors")
     from worldgauge.zoo import checkpoint
 
-    return checkpoint.load(Path(folder))
+    return checkpoint.load(Path(folder).expanduser())
 
 
 def family(name: str) -> ModuleType:
