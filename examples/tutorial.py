@@ -116,9 +116,8 @@ def main(folder):
     )
     print("5. One change", plan.to_toml(), sep="\n")
 
-    control = replace(
-        CONTROL, effort=0.01
-    )  # The claim is about the return alone, so nothing else need be played.
+    # The claim is about the return alone, so nothing else need be played.
+    control = replace(CONTROL, effort=0.01)
     result = wg.run_experiment(
         plan, baseline=baseline, treatment=treatment, control=control, out=folder / "experiment"
     )

@@ -65,6 +65,7 @@ def lambda_returns(reward: Tensor, carry: Tensor, value: Tensor, mix: float = LA
     """Rₜ = rₜ + carryₜ · ((1 − λ) vₜ₊₁ + λ Rₜ₊₁), ending on the last value.
 
     Time comes first. `carry` is the discount times the chance of going on, and `value[t]` is vₜ₊₁.
+    On a dream's few steps, this loop is quicker than `metrics.lambda_returns`.
     """
     returns = [value[-1]]
     for now, weight in zip((reward + carry * (1 - mix) * value).flip(0), (carry * mix).flip(0), strict=True):

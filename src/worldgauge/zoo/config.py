@@ -1,12 +1,12 @@
 """The settings of a reference model: a frozen record whose types and ranges are checked."""
 
-import difflib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, ClassVar, Literal, Self, get_args, get_origin, get_type_hints
 
+from worldgauge.checks.suite import require_known
 from worldgauge.errors import WorldgaugeError
 
 LARGEST = 1e18
@@ -46,13 +46,7 @@ class Config:
     def of(cls, preset: str, settings: Mapping[str, Any]) -> Self:
         if not isinstance(preset, str) or preset not in cls.presets:
             raise WorldgaugeError(f"There is no preset {preset!r}. Choose from: {', '.join(cls.presets)}.")
-        known = [each.name for each in fields(cls)]
-        for name in settings:
-            if name not in known:
-                close = "".join(f" Did you mean {m!r}?" for m in difflib.get_close_matches(name, known, 1))
-                raise WorldgaugeError(
-                    f"This model has no setting {name!r}.{close} Its settings are: {', '.join(known)}."
-                )
+        require_known("setting", list(settings), [each.name for each in fields(cls)])
         return cls(**{**cls.presets[preset], **settings})
 
 

@@ -10,7 +10,7 @@ from worldgauge.errors import ModelError
 
 
 class Optimiser:
-    """AdamW with clipped gradients. Over `steps`, if given, the rate falls along a cosine to a twentieth."""
+    """Adam with clipped gradients. Over `steps`, if given, the rate falls along a cosine to a twentieth."""
 
     def __init__(
         self,
@@ -19,25 +19,24 @@ class Optimiser:
         *,
         steps: int | None = None,
         clip: float = 100.0,
-        weight_decay: float = 0.0,
     ) -> None:
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        self._adam = torch.optim.AdamW(self._parameters, learning_rate, weight_decay=weight_decay, fused=True)
+        self._adam = torch.optim.AdamW(self._parameters, learning_rate, weight_decay=0, fused=True)
         self._rate, self._steps, self._clip = learning_rate, steps, clip
-        self.taken = 0
+        self._taken = 0
 
     def step(self, loss: Tensor) -> float:
         """Take one step down `loss`, and give its value. Only these parameters get gradients."""
         if not math.isfinite(value := loss.item()):
             raise ModelError(
-                f"Training diverged: the loss is {value} at step {self.taken}. Lower the learning rate."
+                f"Training diverged: the loss is {value} at step {self._taken}. Lower the learning rate."
             )
         if self._steps:
-            cosine = math.cos(math.pi * min(1, self.taken / self._steps))
+            cosine = math.cos(math.pi * min(1, self._taken / self._steps))
             self._adam.param_groups[0]["lr"] = self._rate * (0.525 + 0.475 * cosine)
         loss.backward(inputs=self._parameters)
         torch.nn.utils.clip_grad_norm_(self._parameters, self._clip, foreach=True)
         self._adam.step()
         self._adam.zero_grad()
-        self.taken += 1
+        self._taken += 1
         return value

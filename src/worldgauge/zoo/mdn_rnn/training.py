@@ -44,13 +44,13 @@ def train(run: Run) -> Model:
     return model
 
 
-def train_vision(run: Run, model: Model, replay: Replay, label: str) -> float:
+def train_vision(run: Run, model: Model, replay: Replay, label: str) -> None:
     config = run.config
 
     def loss() -> Tensor:
         return model.vision.loss(replay.observations(run.rng.integers(replay.rows, size=config.vision_batch)))
 
-    return run.optimise(
+    run.optimise(
         label, model.vision.parameters(), loss, steps=config.vision_steps, learning_rate=config.vision_rate
     )
 
@@ -125,11 +125,8 @@ def dream_scores(model: Model, episodes: Episodes, steps: int, *, seed: int = 0)
     with Run(model.name, model.config, seed=seed).seeded(), torch.no_grad():
         codes = torch.stack(model.vision.posterior(replay.observations(replay.first_rows)), 1)
         starts = model.first_state(_drawn(codes))
-        return (
-            dream_returns(model, model.controller[None], starts, steps, model.config.temperature)[0]
-            .cpu()
-            .numpy()
-        )
+        [returns] = dream_returns(model, model.controller[None], starts, steps, model.config.temperature)
+    return returns.cpu().numpy()
 
 
 def _drawn(codes: Tensor) -> Tensor:
