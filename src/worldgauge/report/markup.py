@@ -13,11 +13,13 @@ from markupsafe import Markup
 import worldgauge
 from worldgauge.report import wording
 from worldgauge.report.figures import Chart
+from worldgauge.report.figures.style import styled
 from worldgauge.report.figures.svg import to_svg
 
 
 def render(template: str, **context: Any) -> str:
-    return _environment().get_template(template).render(**context)
+    with styled():
+        return _environment().get_template(template).render(**context)
 
 
 def framed(page: str, title: str) -> str:

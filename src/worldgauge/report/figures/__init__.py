@@ -22,7 +22,8 @@ step. The page shows every measure as a table anyway, so draw only what a table 
     drawing.curve(axes, x, value, ...)    one curve with its band
     style.look(subject)                   a subject's colour and dashes
 
-Never use pyplot, a layout engine or a title. Pass users' text through `wording.shortened`.
+Never use pyplot, a layout engine or a title. The page writes the ticks itself, from each axis's locator and
+formatter, so do not style them. Pass users' text through `wording.shortened`.
 """
 
 import importlib

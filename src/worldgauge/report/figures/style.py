@@ -21,9 +21,10 @@ RAMP = ("#6fb1e0", "#2f77c0", "#0b2f63")
 """For early, middle and late steps."""
 WIDTHS = {"third": 3.1, "half": 4.8, "full": 9.9}
 HEIGHT = 3.0
-FONT = 8.5
 LEGEND_ROW = 0.17
 """Inches."""
+FONT, TICK, THIN = 8.5, 2.5, 0.7
+"""Points."""
 
 _LOOKS: dict[str, tuple[str, Any]] = {
     MODEL: (BLUE, "-"),
@@ -43,18 +44,18 @@ _STYLE = {
     "svg.fonttype": "none",
     "axes.edgecolor": "#9aa3ad",
     "axes.labelcolor": QUIET,
-    "axes.linewidth": 0.7,
+    "axes.linewidth": THIN,
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titley": 1.0,
     "axes.axisbelow": True,
     "grid.color": RULE,
-    "grid.linewidth": 0.7,
+    "grid.linewidth": THIN,
     "lines.linewidth": 1.3,
     "lines.markersize": 4,
     "xtick.color": QUIET,
     "ytick.color": QUIET,
-    "xtick.major.size": 2.5,
+    "xtick.major.size": TICK,
     "ytick.major.size": 0,
     "legend.frameon": False,
     "legend.borderpad": 0,
@@ -67,9 +68,9 @@ _IN_STYLE = threading.RLock()
 
 
 @contextmanager
-def styled(**extra: Any) -> Iterator[None]:
+def styled() -> Iterator[None]:
     """Our style over matplotlib's defaults. The user's settings are back in place afterwards."""
-    with _IN_STYLE, matplotlib.style.context(["default", _STYLE | extra]):
+    with _IN_STYLE, matplotlib.style.context(["default", _STYLE]):
         yield
 
 
