@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 
+import numpy as np
+
 from worldgauge.checks.check import Check
 from worldgauge.checks.gathering import Gathered, Tallier, gather_block
 from worldgauge.checks.horizon import divergence
@@ -21,6 +23,10 @@ from worldgauge.stats.sums import Sums
 ROLLING = "Rolling out"
 STORED_BYTES_A_SECOND = 10 * 2**20
 """The sums of wide observations reach tens of megabytes, too much to write again after every quick block."""
+
+# glibc hands each large temporary back to the kernel, and faults its pages in again, until the process has freed a
+# larger block. That can be a quarter of a run, so free one now. It is never touched, and takes no memory.
+np.empty(16 * 2**20, np.uint8)
 
 
 def run_checks(
