@@ -7,6 +7,7 @@ import pytest
 from scipy import stats
 
 import worldgauge as wg
+from tests.studies.test_sweep import Counted, steps_of
 from tests.worlds import linear_episodes, linear_model
 from worldgauge.studies.curves import Curve
 from worldgauge.studies.experiments.outcome import read_claim
@@ -52,6 +53,17 @@ def test_the_three_outcomes():
     unsure = run(treatment=lambda seed: linear_model(std=None, offset=(0, 0.45, 0.1, 0.3)[seed]))
     assert (unsure.outcome, unsure.seeds_needed > 4) == ("inconclusive", True)
     assert f"{unsure.seeds_needed} fresh seeds" in unsure.reason
+
+
+def test_the_arms_share_a_seeds_simulation_and_get_the_numbers_of_separate_runs(tmp_path):
+    settings = {"checks": ["prediction", "actions"], "horizon": 3, "episodes": 8}
+    alone, steps_alone = steps_of(lambda: wg.evaluate(arm(0)(2), Counted, seed=2, **settings))
+    arms, plan = {"baseline": arm(0.4), "treatment": arm(0)}, replace(PLAN, seeds=3, evaluate=settings)
+    _, steps = steps_of(lambda: wg.run_experiment(plan, **arms, env=Counted, out=tmp_path))
+    report = wg.load_report(tmp_path / "treatment" / "seed-2")
+    assert report.table().equals(alone.table())
+    assert report.data == alone.data
+    assert steps < 3 * 1.5 * steps_alone
 
 
 def test_a_control_must_be_shown_to_hold():

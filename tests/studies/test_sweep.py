@@ -51,6 +51,17 @@ def test_it_gives_the_numbers_of_separate_runs_for_little_more_than_one_runs_sim
     assert ["ignores-actions" in row.findings for row in swept.rows] == [True, False, False]
 
 
+def test_a_policy_plays_without_gradients_as_in_a_separate_run(tmp_path):
+    torch = pytest.importorskip("torch")
+    layer = torch.nn.Linear(*B.shape)
+
+    def policy(obs):
+        return layer(torch.as_tensor(obs).float()).tanh().numpy()
+
+    swept = wg.sweep(models(), quiet, policy=policy, out=tmp_path, **QUICK)
+    assert swept.reports()["good"].data == wg.evaluate(off(0.0), quiet, policy=policy, **QUICK).data
+
+
 def test_a_remembered_branch_is_told_from_every_other():
     rng = np.random.default_rng(0)
     episodes, actions = wg.collect(Counted, 2, max_steps=4), rng.uniform(-1, 1, (2, 2, 3, 1))

@@ -96,7 +96,6 @@ def evaluate(
     discount = getattr(model, "discount", None) if discount is None else discount
     options = checked_options(seed, tolerance, beta, free_bits, discount, data_range)
     steps = ModelSteps.of(model, horizon, context, stride)
-    skip = steps.skip
     particles = None if particles is None else whole_number("particles", particles, most=MOST_PARTICLES)
     batch = None if batch is None else whole_number("batch", batch)
     env_name = None if env is None else _env_name(env)
@@ -111,7 +110,7 @@ def evaluate(
             data,
             count=episodes,
             seed=options.seed,
-            shortest=skip,
+            shortest=steps.skip,
             policy=policy,
             model=model,
             train=train,

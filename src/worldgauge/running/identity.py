@@ -1,28 +1,21 @@
 """What a run depends on, so that work from before an interruption is used only by the same run."""
 
-import hashlib
-import inspect
-import re
 from collections import defaultdict
-from dataclasses import dataclass, fields, is_dataclass
-from functools import partial
-from types import CodeType
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 import worldgauge
-from worldgauge.arrays import is_tensor, to_numpy
 from worldgauge.checks.study import Study
-from worldgauge.data.episodes import Episodes
 from worldgauge.rollout import torch_support
 from worldgauge.rollout.blocks import Block
 from worldgauge.rollout.traits import first_difference, random_windows, run_trial
+from worldgauge.running.digest import digest
 from worldgauge.running.isolation import seeded_generators
 
 WINDOWS = 64
 FIRST_STEPS = 10_000
-DEEPEST = 8
 
 
 @dataclass(frozen=True)
@@ -47,10 +40,10 @@ def identify(study: Study, settings: dict[str, Any], data_hash: str) -> Identity
     runner, world = study.runner, study.world
     assert runner is not None
     weights = [module.state_dict() for module in torch_support.modules(runner.model)]
-    facts = {"worldgauge's version": worldgauge.__version__, "the model": _digest(weights), **settings}
+    facts = {"worldgauge's version": worldgauge.__version__, "the model": digest(weights), **settings}
     facts |= {"the data": data_hash}
     facts |= {
-        f"the {name}": _digest(getattr(world, name))
+        f"the {name}": digest(getattr(world, name))
         for name in ("env", "policy", "shifts", "control", "policies")
     }
     return Identity(
@@ -101,40 +94,3 @@ def row_sketch(array: np.ndarray) -> np.ndarray:
     """One number a row, which any change to the row moves. It keeps the precision, which sets the tolerance."""
     flat = array.reshape(len(array), -1)
     return (flat @ np.linspace(1, 2, flat.shape[1])).astype(np.result_type(array, np.float32))
-
-
-def _digest(value: Any) -> str:
-    return hashlib.sha256(repr(_content(value, DEEPEST)).encode()).hexdigest()
-
-
-def _content(value: Any, depth: int) -> Any:
-    """The same in another process, and different where the code or the numbers in it differ."""
-    within = partial(_content, depth=depth - 1)
-    if not depth:
-        return None
-    if isinstance(value, Episodes):
-        return value.fingerprint()
-    if isinstance(value, np.ndarray) or is_tensor(value):
-        return hashlib.sha256(to_numpy(value).tobytes()).hexdigest()
-    if isinstance(value, dict):
-        return [(within(key), within(item)) for key, item in value.items()]
-    if isinstance(value, list | tuple):
-        return [within(item) for item in value]
-    if isinstance(value, set | frozenset):
-        return sorted(map(repr, map(within, value)))
-    if isinstance(value, CodeType):
-        return value.co_code, value.co_names, within(value.co_consts)
-    if inspect.isfunction(value):
-        used = inspect.getclosurevars(value)
-        # A global that is a plain number is a setting. Others are libraries, or logs that change as it runs.
-        numbers = {name: item for name, item in used.globals.items() if isinstance(item, int | float | str)}
-        return within([value.__code__, value.__defaults__, dict(used.nonlocals), numbers])
-    if inspect.ismethod(value):
-        return within([value.__func__, value.__self__])
-    if isinstance(value, partial):
-        return within([value.func, value.args, value.keywords])
-    if is_dataclass(value) and not isinstance(value, type):
-        return type(value).__name__, within([getattr(value, field.name) for field in fields(value)])
-    if weights := [module.state_dict() for module in torch_support.modules(value)]:
-        return within(weights)
-    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))

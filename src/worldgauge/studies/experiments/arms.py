@@ -12,9 +12,12 @@ from types import ModuleType
 from typing import Any
 
 from worldgauge.checks import suite
+from worldgauge.data.episodes import Episodes
 from worldgauge.data.loading import load_episodes
+from worldgauge.envs.making import env_factory
 from worldgauge.errors import ModelError, WorldgaugeError
 from worldgauge.evaluation.arguments import as_episodes
+from worldgauge.evaluation.playing import play_for
 from worldgauge.studies.experiments.plan import ARMS, SETTINGS, Experiment
 
 Arm = Callable[[int], Any]
@@ -48,11 +51,14 @@ class Setup:
                 self.settings[name] = as_episodes(name, self.settings[name])
                 self.inputs[name] = self.settings[name].fingerprint()
         if self.settings.get("env") is not None:
-            from worldgauge.envs.making import env_factory  # Gymnasium is slow to import
-
             env_factory(self.settings["env"])
         elif self.settings.get("data") is None:
             raise WorldgaugeError("There is nothing to evaluate on. Give env or data under [evaluate].")
+
+    def episodes(self, seed: int) -> Episodes:
+        """The recorded ones, or those that this seed plays."""
+        recorded = self.settings.get("data")
+        return play_for(self.settings["env"], self.settings, seed) if recorded is None else recorded
 
     def _arm(self, name: str, function: Arm | None, target: str | None) -> Arm:
         if function is None and target is None:

@@ -2,16 +2,21 @@
 
 import os
 import traceback
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from worldgauge.data.episodes import Episodes
+from worldgauge.envs.remembering import remembering
 from worldgauge.errors import ModelError, WorldgaugeError
 from worldgauge.evaluation.live import evaluate
+from worldgauge.files import require_new
 from worldgauge.report import storage
 from worldgauge.report.progress import progress_bars
 from worldgauge.report.report import MissingMeasure, Report
@@ -54,26 +59,29 @@ def run_experiment(
     record = ExperimentResult(plan, datetime.now(UTC).isoformat(timespec="seconds"), source, setup.inputs, [])
     with ExitStack() as stack:
         if folder:
-            _require_own(folder)
+            if not (folder / JSON).exists():
+                require_new(folder, [*ARMS, PAGE])
             stack.enter_context(holding(folder))
             record = _carried_on(record, folder)
             write(folder / JSON, record.to_json())
         advance = stack.enter_context(progress_bars(setup.settings.pop("progress", None)))
         done = {(run.arm, run.seed): run for run in record.runs}
-        places = [(arm, seed) for seed in plan.seed_list for arm in ARMS]
-        latest: Report | None = None
-        for arm, seed in (place for place in places if place not in done):
-            advance("Runs", len(done), len(places))
-            other = None
-            if arm == "treatment" and not done["baseline", seed].error:
-                other = latest or storage.load_report(_place(folder or Path(), "baseline", seed))
-            untried = all(run.error for run in record.runs)
-            done[arm, seed], latest = _try(plan, setup, arm, seed, other, untried)
-            record = replace(record, runs=list(done.values()))
-            if folder and latest:
-                write(_place(folder, arm, seed) / storage.JSON, latest.to_json())
-            if folder:
-                write(folder / JSON, record.to_json())
+        for seed in plan.seed_list:
+            # Both arms meet the same episodes and ask for the same branches, so the simulator runs those once.
+            episodes, latest = cache(partial(setup.episodes, seed)), None
+            with remembering(setup.settings.get("env")):
+                for arm in (arm for arm in ARMS if (arm, seed) not in done):
+                    advance("Runs", len(done), len(ARMS) * len(plan.seed_list))
+                    other = None
+                    if arm == "treatment" and not done["baseline", seed].error:
+                        other = latest or storage.load_report(_place(folder or Path(), "baseline", seed))
+                    untried = all(run.error for run in record.runs)
+                    done[arm, seed], latest = _try(plan, setup, arm, seed, episodes, other, untried)
+                    record = replace(record, runs=list(done.values()))
+                    if folder and latest:
+                        write(_place(folder, arm, seed) / storage.JSON, latest.to_json())
+                    if folder:
+                        write(folder / JSON, record.to_json())
         if folder:
             record = load_experiment(folder)  # which sees an edit that was made while it ran
             write(folder / PAGE, record.to_html())
@@ -82,15 +90,6 @@ def run_experiment(
 
 def _place(folder: Path, arm: str, seed: int) -> Path:
     return folder / arm / f"seed-{seed}"
-
-
-def _require_own(folder: Path) -> None:
-    if not (folder / JSON).exists() and (
-        taken := [name for name in (*ARMS, PAGE) if (folder / name).exists()]
-    ):
-        raise WorldgaugeError(
-            f"{folder} already holds {taken[0]}, and no record of it. Choose another folder."
-        )
 
 
 def _carried_on(fresh: ExperimentResult, folder: Path) -> ExperimentResult:
@@ -113,13 +112,20 @@ def _carried_on(fresh: ExperimentResult, folder: Path) -> ExperimentResult:
 
 
 def _try(
-    plan: Experiment, setup: Setup, arm: str, seed: int, other: Report | None, untried: bool
+    plan: Experiment,
+    setup: Setup,
+    arm: str,
+    seed: int,
+    episodes: Callable[[], Episodes],
+    other: Report | None,
+    untried: bool,
 ) -> tuple[Trial, Report | None]:
     """One run. Until one has worked, an error that is not the model's is the plan's, and stops the experiment."""
     report = None
     try:
         model = _trained(setup.arms[arm], seed)
-        report = evaluate(model, **setup.settings, seed=seed, name=f"{arm}, seed {seed}", progress=False)
+        settings = setup.settings | {"data": episodes()}
+        report = evaluate(model, **settings, seed=seed, name=f"{arm}, seed {seed}", progress=False)
         measures = _measured(plan, report, other)
     except WorldgaugeError as error:
         if untried and not isinstance(error, ModelError) and not (report and report.run["failed"]):

@@ -14,13 +14,15 @@ from worldgauge.envs.collecting import collect
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.evaluation.arguments import as_episodes
 from worldgauge.evaluation.inputs import ModelSteps, select_episodes
+from worldgauge.evaluation.playing import play_for
 from worldgauge.evaluation.schedule import live_study
 from worldgauge.report import storage
 from worldgauge.report.progress import Progress
 from worldgauge.rollout.runner import Runner
 from worldgauge.rollout.traits import first_difference
 from worldgauge.running import packing
-from worldgauge.running.identity import Identity, _digest, identify, row_sketch
+from worldgauge.running.digest import digest
+from worldgauge.running.identity import Identity, identify, row_sketch
 from worldgauge.running.isolation import isolated
 from worldgauge.running.journal import FolderJournal
 from worldgauge.studies.showing import as_json, stored_json, write
@@ -38,7 +40,7 @@ def shared_episodes(task: Task, settings: Mapping[str, Any], folder: Path, progr
         "env": task.env,
         "data": data,
     }
-    facts = {name: _digest(value) for name, value in given.items() if value is not None}
+    facts = {name: digest(value) for name, value in given.items() if value is not None}
     facts["worldgauge's version"] = worldgauge.__version__
     begun = any(folder.glob(f"*/{storage.JSON}")) or any(folder.glob(f"*/{storage.UNFINISHED}"))
     if begun:
@@ -58,12 +60,7 @@ def shared_episodes(task: Task, settings: Mapping[str, Any], folder: Path, progr
         data = load_episodes(folder / EPISODES)
         data.source = source
     elif data is None:
-        played = {
-            "count": settings.get("episodes"),
-            "policy": settings.get("policy"),
-            "seed": settings.get("seed", 0),
-        }
-        data = select_episodes(task.env, None, **played, progress=progress).episodes
+        data = play_for(task.env, settings, settings["seed"], progress)
         data.save(folder / EPISODES)
     if not begun:
         record = {"facts": facts, "source": data.source, "opening": _opening(task, settings)}
