@@ -8,7 +8,7 @@ import numpy as np
 
 from worldgauge.checks.filtering import Starts, filtered, has_frames
 from worldgauge.checks.study import Study
-from worldgauge.data.episodes import Episode, Episodes, fields_of
+from worldgauge.data.episodes import Episode, Episodes, as_observation, fields_of
 from worldgauge.envs.branching import Brancher, Branches, NotReproducible, Snapshot
 from worldgauge.envs.collecting import collect
 from worldgauge.envs.spaces import map_obs
@@ -226,4 +226,4 @@ def like(episode: Episode, specimen: Episode) -> Episode:
     parts = fields_of(episode.obs)
     obs = {key: cast(parts[key], part) for key, part in fields_of(specimen.obs).items()}
     action = cast(episode.action, specimen.action)
-    return Episode(obs.get("", obs), action, episode.reward, episode.terminated, seed=episode.seed)
+    return Episode(as_observation(obs), action, episode.reward, episode.terminated, seed=episode.seed)

@@ -156,11 +156,14 @@ def gather_block(study: Study, talliers: Sequence[type[Tallier]], number: int, l
     entropy, forced = (study.options.seed, number), any(tallier.forced for tallier in talliers)
     with study.runner.staying() if study.runner else nullcontext():
         for rollouts in study.source(Block(study.episodes, indices), entropy, forced):
-            made = [
-                tallier(study, rollouts, part) for tallier in talliers if tallier.forced == rollouts.forced
-            ]
+            kinds = [tallier for tallier in talliers if tallier.forced == rollouts.forced]
             first = int(rollouts.episode[0]), int(rollouts.time[0])
-            walk(study, rollouts, made, (*entropy, *first, rollouts.forced))
+            walk(
+                study,
+                rollouts,
+                [kind(study, rollouts, part) for kind in kinds],
+                (*entropy, *first, rollouts.forced),
+            )
             done += 0 if rollouts.forced else len(rollouts.time)
             study.progress(label, done, study.rollout_count)
     return part

@@ -18,7 +18,6 @@ from worldgauge.rollout import states
 from worldgauge.rollout.runner import Runner
 
 Head = Literal["obs", "latent", "reward"]
-ONE_PARTICLE = "One particle is a draw, not the forecast. Use particles=2 or more."
 NO_HEAD = "The model predicts no observation, no latent and no reward that the data records."
 
 

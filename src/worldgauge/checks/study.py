@@ -11,7 +11,8 @@ from worldgauge.checks.units import Units
 from worldgauge.data.episodes import Episodes, fields_of
 from worldgauge.distributions import Categorical, Distribution
 from worldgauge.models.baselines import FittedDynamics, Transitions
-from worldgauge.models.layout import Layout, Scale
+from worldgauge.models.layout import MOST_DIMENSIONS, Layout, Scale
+from worldgauge.models.ridge import ROWS
 from worldgauge.rollout.blocks import Block, plan_blocks
 from worldgauge.rollout.engine import Rollouts, Schedule
 from worldgauge.rollout.runner import Runner
@@ -20,6 +21,7 @@ from worldgauge.rollout.traits import Traits
 BLOCK_BYTES = 64 * 2**20
 ROWS_FOR_A_BLOCK = 500
 BATCH_ELEMENTS = 2**21
+CACHED_ELEMENTS = 2**17
 MOST_FITTED_TRANSITIONS = 12_000
 MOST_FITTED_ELEMENTS = 8_000_000
 SUM_CELLS = 400_000
@@ -170,24 +172,31 @@ class Study:
     @cached_property
     def curved(self) -> FittedDynamics | None:
         """A more flexible fit, which stands in for what can be known of the world from its data."""
-        return FittedDynamics(self.layout, self.scale, self._sample, curved=True) if self.linear else None
+        if not self.linear or self.layout.sizes.max() > MOST_DIMENSIONS:  # frames get no curves
+            return self.linear
+        return FittedDynamics(self.layout, self.scale, self._sample, curved=True)
 
     @cached_property
     def one_step_change(self) -> np.ndarray:
         """By dimension: the mean squared change over one step."""
-        return self._sample_error(self._sample.obs)
+        return self._error_of(None)
 
     @cached_property
     def one_step_floor(self) -> np.ndarray:
         """By dimension: the least one-step squared error that a baseline reaches. The world's noise is no more."""
-        sample = self._sample
-        fits = [
-            fit.step(sample.obs, sample.action, sample.folds) for fit in (self.linear, self.curved) if fit
-        ]
-        return np.min([self.one_step_change, self.scale.variance, *map(self._sample_error, fits)], axis=0)
+        fits = filter(None, {self.linear, self.curved})
+        return np.min([self.one_step_change, self.scale.variance, *map(self._error_of, fits)], axis=0)
 
-    def _sample_error(self, predicted: np.ndarray) -> np.ndarray:
-        return self.layout.pool(np.square(self.layout.difference(predicted, self._sample.next_obs))).mean(0)
+    def _error_of(self, fit: FittedDynamics | None) -> np.ndarray:
+        """Of a fit, or of repeating the observation, on the sample. A part at a time, as frames are large."""
+        sample, size, total = self._sample, np.clip(CACHED_ELEMENTS // self.layout.size, 1, ROWS), 0.0
+        for start in range(0, len(sample.obs), size):
+            rows = slice(start, start + size)
+            obs = sample.obs[rows]
+            predicted = fit.step(obs, sample.action[rows], sample.folds[rows]) if fit else obs
+            error = self.layout.difference(predicted, sample.next_obs[rows])
+            total += self.layout.pool(np.square(error)).sum(0, dtype=float)
+        return np.asarray(total) / len(sample.obs)
 
     def _flat_batches(self) -> Iterator[np.ndarray]:
         size = max(1, BATCH_ELEMENTS // self.layout.size)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from worldgauge.checks.study import no_progress
-from worldgauge.data.episodes import Episode, Episodes, fields_of
+from worldgauge.data.episodes import Episode, Episodes, as_observation, fields_of
 from worldgauge.data.splits import find_leaks, find_marked
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.evaluation.arguments import as_episodes, whole_number
@@ -128,7 +128,7 @@ def require_same_shapes(given: Episodes, name: str, other: Episodes, other_name:
 
     def shapes(episode: Episode) -> tuple[Any, list[int]]:
         parts = {key: list(part.shape[1:]) for key, part in fields_of(episode.obs).items()}
-        return parts.get("", parts), list(episode.action.shape[1:])
+        return as_observation(parts), list(episode.action.shape[1:])
 
     ours, theirs = shapes(given[0]), shapes(other[0])
     if ours != theirs:

@@ -8,6 +8,8 @@ import numpy as np
 
 PENALTIES = (1e-7, 1e-5, 1e-3, 1e-2, 1e-1, 1.0, 100.0)
 """For each row, on standardised features."""
+ROWS = 2048
+"""More rows than this are not worth a copy of them all."""
 
 
 @dataclass(frozen=True)
@@ -21,26 +23,33 @@ class CrossFit:
     """[folds, targets]"""
 
     def predict(self, features: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        centred = features - self.centre
-        if self.weights.size <= 4096:  # cheaper to apply every map than to sort the rows
-            every = centred @ np.hstack(list(self.weights)) + self.offsets.ravel()
+        if (
+            self.weights.size <= 4096 and len(features) <= ROWS
+        ):  # cheaper to apply every map than to sort the rows
+            every = (features - self.centre) @ np.hstack(list(self.weights)) + self.offsets.ravel()
             return every.reshape(len(folds), *self.offsets.shape)[np.arange(len(folds)), folds]
         predicted = np.empty((len(features), self.weights.shape[-1]))
         for fold, (weights, offset) in enumerate(zip(self.weights, self.offsets, strict=True)):
             rows = np.flatnonzero(folds == fold)
-            predicted[rows] = centred[rows] @ weights + offset
+            predicted[rows] = (features[rows] - self.centre) @ weights + offset
         return predicted
 
 
 def cross_fit(features: np.ndarray, targets: np.ndarray, folds: np.ndarray, fold_count: int) -> CrossFit:
     """Fit [rows, features] to [rows, targets]. Each target gets the penalty that does best across the folds."""
-    centre, spread = features.mean(0, dtype=np.float64), features.std(0, dtype=np.float64)
-    spread = np.where(spread > 1e-7 * np.abs(centre), spread, np.inf)
-    design = np.hstack([(features - centre) / spread, np.ones((len(features), 1))])
-    target_centre = targets.mean(0, dtype=np.float64)
-    members = [folds == fold for fold in range(fold_count)]
-    grams = np.stack([(part := design[rows]).T @ part for rows in members])
-    moments = np.stack([design[rows].T @ (targets[rows] - target_centre) for rows in members])
+    centre, target_centre = features.mean(0, dtype=np.float64), targets.mean(0, dtype=np.float64)
+
+    def products(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        design = np.ones((len(rows), len(centre) + 1))
+        np.subtract(features[rows], centre, out=design[:, :-1])
+        return design.T @ design, design.T @ (targets[rows] - target_centre)
+
+    # A fold at a time, and scaled afterwards, so that the features are never copied whole.
+    each = [products(np.flatnonzero(folds == fold)) for fold in range(fold_count)]
+    grams, moments = map(np.stack, zip(*each, strict=True))
+    spread = np.sqrt(grams.sum(0).diagonal() / len(features))
+    spread = np.where(spread > 1e-7 * np.abs(np.r_[centre, 0]), spread, np.inf)[:, None]
+    grams, moments = grams / spread / spread.T, moments / spread
 
     values, vectors = np.linalg.eigh(grams.sum(0) - grams)
     rotated = vectors.swapaxes(1, 2) @ (moments.sum(0) - moments)
@@ -50,7 +59,7 @@ def cross_fit(features: np.ndarray, targets: np.ndarray, folds: np.ndarray, fold
         held_out = (weights * (grams @ weights - 2 * moments)).sum((0, 1))
         better = held_out < least
         best[..., better], least[better] = weights[..., better], held_out[better]
-    return CrossFit(centre, best[:, :-1] / spread[:, None], best[:, -1] + target_centre)
+    return CrossFit(centre, best[:, :-1] / spread[:-1], best[:, -1] + target_centre)
 
 
 class Curves:
@@ -78,4 +87,5 @@ class Curves:
             [np.ones(len(inputs)), ((inputs - self._centre) / self._spread).T], dtype=np.float32
         )
         products = [math.prod(scaled[factor] for factor in self._factors)] if self._factors.size else []
-        return np.vstack([inputs.T, *products, np.tanh(self._weights @ scaled)]).T
+        units = self._weights @ scaled
+        return np.vstack([inputs.T, *products, np.tanh(units, out=units)]).T

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from worldgauge.data.episodes import Episode, Observations, fields_of
+from worldgauge.data.episodes import Episode, Observations, as_observation, fields_of
 
 
 class Block:
@@ -40,7 +40,7 @@ class Block:
             key: part[rows] if isinstance(rows, slice) else part.take(rows, axis=0)
             for key, part in self._obs.items()
         }
-        return parts.get("", parts)
+        return as_observation(parts)
 
     def tails(self, episodes: np.ndarray, times: np.ndarray) -> "Block":
         """The same rows, seen as one episode for the rest of each of `episodes` from its time on."""

@@ -168,21 +168,21 @@ class _Pass:
         horizon = 1 if forced else self.schedule.horizon
         length = np.minimum(horizon, block.lengths[episode] - time)
         taken = (block.first[episode] + time)[:, None] + np.minimum(np.arange(horizon), length[:, None] - 1)
-        actions = np.repeat(block.action[taken], particles, axis=0)
+        actions = block.action[taken]
         state = runner.select(runner.join([moment.state for moment in moments]), rows)
         runner.place = (
             f"in the rollouts from observations {time.min()} to {time.max()} of {self._named(episode)}"
         )
         rng = runner.seeded(*self.entropy, moments[0].time, 1 + forced)
         if forced:
-            steps = iter([runner.imagine(state, actions[:, 0], rng)[1]])
+            steps = iter([runner.imagine(state, np.repeat(actions[:, 0], particles, axis=0), rng)[1]])
             return Rollouts(block, episode, time, length, steps, latents=self.latents, forced=True)
         return Rollouts(
             block,
             episode,
             time,
             length,
-            runner.unroll(state, actions, rng, np.repeat(length, particles)),
+            runner.unroll_rows(state, actions, rng, length, particles),
             heads.take(heads.join([moment.initial for moment in moments]), rows),
             heads.take(heads.join([moment.posterior for moment in moments]), rows),
             self.latents,

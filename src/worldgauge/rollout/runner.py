@@ -82,28 +82,32 @@ class Runner:
     def imagine(self, state: State, action: np.ndarray, rng: np.random.Generator) -> tuple[State, Prediction]:
         return self._step("imagine", len(action), state, (action,), rng)
 
-    def unroll(
-        self, state: State, actions: np.ndarray, rng: np.random.Generator, lengths: np.ndarray | None = None
-    ) -> Iterator[Prediction]:
-        """The prediction at each step of `actions`, [batch, steps, ...].
-
-        With `lengths`, step k holds only the rows whose length is over k, in their order.
-        """
-        if lengths is None and not self.takes_clips:
-            for step in range(actions.shape[1]):
-                state, prediction = self.imagine(state, actions[:, step], rng)
-                yield prediction
+    def unroll(self, state: State, actions: np.ndarray, rng: np.random.Generator) -> Iterator[Prediction]:
+        """The prediction at each step of `actions`, [batch, steps, ...]."""
+        if self.takes_clips:
+            yield from self.unroll_rows(state, actions, rng, np.full(len(actions), actions.shape[1]), 1)
             return
-        lengths = np.full(len(actions), actions.shape[1]) if lengths is None else lengths
-        clip = self._clip(state, actions, rng) if self.takes_clips else None
-        rows = np.arange(len(actions))
+        for step in range(actions.shape[1]):
+            state, prediction = self.imagine(state, actions[:, step], rng)
+            yield prediction
+
+    def unroll_rows(
+        self, state: State, actions: np.ndarray, rng: np.random.Generator, lengths: np.ndarray, particles: int
+    ) -> Iterator[Prediction]:
+        """As `unroll`, where each row of `actions` has a length, and so many adjacent rows of the state.
+
+        Step k holds only the rows whose length is over k, in their order.
+        """
+        clip = self._clip(state, np.repeat(actions, particles, axis=0), rng) if self.takes_clips else None
+        rows = np.arange(len(actions) * particles)
+        owner = rows // particles
         for step in range(lengths.max()):
-            running = np.flatnonzero(lengths[rows] > step)
-            if clip is None and len(running) < len(rows):
-                state = self.select(state, running)
-            rows = rows[running]
+            if step and (lengths == step).any():
+                running = np.flatnonzero(lengths[owner] > step)
+                rows, owner = rows[running], owner[running]
+                state = self.select(state, running) if clip is None else None
             if clip is None:
-                state, prediction = self.imagine(state, actions[rows, step], rng)
+                state, prediction = self.imagine(state, actions[:, step].take(owner, axis=0), rng)
             else:
                 prediction = heads.take(clip, (rows, step))
                 self._checked(

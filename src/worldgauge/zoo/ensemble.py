@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from worldgauge import metrics
-from worldgauge.data.episodes import fields_of
+from worldgauge.data.episodes import as_observation, fields_of
 from worldgauge.distributions import Bernoulli, Mixture, Normal
 from worldgauge.errors import WorldgaugeError
 from worldgauge.models.protocol import Head, Prediction
@@ -144,7 +144,7 @@ def _targets(transitions: Windows) -> Tensor:
 
 def _mixture(heads: list[Head]) -> Head:
     mixed = {key: Mixture([fields_of(head)[key] for head in heads]) for key in fields_of(heads[0])}
-    return mixed.get("", mixed)
+    return as_observation(mixed)
 
 
 def train(run: Run) -> Model:

@@ -15,8 +15,8 @@ from worldgauge.checks.judging import NEGLIGIBLE, Claim, Code, evidence, judge
 from worldgauge.checks.ratios import FEWEST_CARRIERS, carriers, doubt, largest, ratio, root, tally
 from worldgauge.checks.recording import Recorder, rooted
 from worldgauge.checks.results import Finding, Meaning, Outcome
-from worldgauge.checks.soundness import MOST_ENDED
-from worldgauge.checks.space import ONE_PARTICLE, Space, squared_mean
+from worldgauge.checks.soundness import MOST_ENDED, ONE_PARTICLE
+from worldgauge.checks.space import Space, squared_mean
 from worldgauge.checks.study import Study
 from worldgauge.stats.statistic import Statistic
 from worldgauge.stats.sums import Sums

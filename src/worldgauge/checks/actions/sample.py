@@ -16,6 +16,8 @@ from worldgauge.rollout.blocks import Block
 
 SEED = 4102
 PARTICLES = 4
+BATCH_STARTS = 512
+"""Several steps of several runs are held for each, so a batch has about this many at most."""
 LEAST_OPEN = 0.1
 """The share of an action's variance that history must leave unexplained."""
 LEAST_OPEN_FOR_FRAMES = 0.8
@@ -56,7 +58,8 @@ class Sample:
             )
         times = np.split(self.time[self.starts], np.searchsorted(self.starts, self.block.first[1:]))
         entropy = (self.study.options.seed, SEED)
-        batches = filtered(self.study, episodes, [own.tolist() for own in times], self.particles, entropy)
+        copies = max(1, self.study.schedule.batch // (self.particles * BATCH_STARTS))
+        batches = filtered(self.study, episodes, [t.tolist() for t in times], self.particles, entropy, copies)
         for number, starts in enumerate(batches):
             moment = Moment(self.study, starts.state, self.particles, (*entropy, number, 0))
             yield self.block.first[starts.episode] + starts.time, moment
@@ -119,9 +122,9 @@ class Sample:
         rows, actions = self.transitions, self._actions
         if not actions.size:
             return actions, np.zeros(0)
-        features = Curves(inputs, CURVED_FEATURES)(inputs)
+        curves = Curves(inputs, CURVED_FEATURES)
         few = len(self.episodes) < _FOLDS
         folds = (np.arange(len(inputs)) * _FOLDS // len(inputs)) if few else self.owner % _FOLDS
-        fit = cross_fit(features[rows], actions[rows], folds[rows], _FOLDS)
-        residuals = actions - fit.predict(features, folds)
+        fit = cross_fit(curves(inputs[rows]), actions[rows], folds[rows], _FOLDS)
+        residuals = actions - fit.predict(curves(inputs), folds)
         return residuals, np.square(residuals[rows]).mean(0)

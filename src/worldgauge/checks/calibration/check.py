@@ -1,5 +1,7 @@
 """Does 90% mean 90%?"""
 
+from typing import Any
+
 import numpy as np
 
 from worldgauge import metrics
@@ -16,6 +18,7 @@ from worldgauge.checks.units import Slice
 from worldgauge.data.episodes import fields_of
 from worldgauge.distributions import Samples
 from worldgauge.models.heads import distribution_of
+from worldgauge.rollout.engine import Rollouts
 from worldgauge.stats.statistic import Intervals, Statistic
 
 BINS = 20
@@ -67,6 +70,19 @@ MEANINGS = {
 
 
 class Coverage(Tallier):
+    def __init__(self, study: Study, rollouts: Rollouts, into: Gathered) -> None:
+        super().__init__(study, rollouts, into)
+        self._histogram = np.zeros((study.schedule.horizon, len(study.layout.names), BINS))
+        """It is shown without intervals, so it is not kept by episode."""
+
+    def close(self) -> None:
+        self.kept["pit"].append(self._histogram)
+        self.thin(self.kept)
+
+    @staticmethod
+    def thin(kept: dict[str, list[Any]]) -> None:
+        kept["pit"] = [sum(kept["pit"])]
+
     def add(self, step: Step) -> None:
         layout, forecast = self.study.layout, step.forecast
         self.sums.add("variance", step.rows, layout.pool(forecast.variance), step.index)
@@ -84,7 +100,9 @@ class Coverage(Tallier):
                 anywhere = drawn(step.rng("settled"), "random", pit.shape, pit)
                 histogram = _histogram(namespace(pit).where(own, anywhere, pit), step, columns)
             judged.append(_central(histogram)[..., [5, 9]])
-        self.sums.add_totals("pit", step.rows, np.hstack(histograms), step.index)
+        histogram = np.hstack(histograms)
+        self.sums.add_totals("inside", step.rows, _central(histogram)[..., 1:], step.index)
+        self._histogram[step.index] += histogram.sum(0)
         self.sums.add_totals("judged", step.rows, np.hstack(judged), step.index)
 
 
@@ -104,26 +122,17 @@ def _central(histogram: np.ndarray) -> np.ndarray:
     return (histogram.reshape(-1, BINS) @ _INSIDE).reshape(*histogram.shape[:-1], -1)
 
 
-def coverage(gathered: Gathered, part: Slice) -> Statistic:
-    """[steps, levels, dimensions]"""
-    return _from_histogram(gathered, part, central=True)
+def coverage(gathered: Gathered, part: Slice, tenths: int) -> Statistic:
+    """[steps, dimensions]: how often the central interval of so many tenths, from 1 to 10, holds the truth."""
+    return gathered.sums.mean("inside", part.units, slice(tenths - 1, None, len(LEVELS) - 1))
 
 
-def _from_histogram(
-    gathered: Gathered, part: Slice, central: bool, weights: np.ndarray | None = None
-) -> Statistic:
-    """With `weights`, their sum over the dimensions."""
-    tally = gathered.sums.tallies["pit"]
-    assert tally.episodes is not None
-    totals = tally.total if part.whole else tally.total[part.units]
-    totals = totals.reshape(len(part.units), gathered.sums.steps, -1, BINS)
-    if weights is not None:
-        used = slice(None) if weights.all() else weights > 0
-        totals = weights[None, used] @ totals[:, :, used]
-    totals = (_central(totals) if central else totals).swapaxes(-1, -2)
-    return Statistic.mean_of(
-        totals, tally.count[part.units, ..., None], tally.episodes[part.units, ..., None]
-    )
+def _curve(gathered: Gathered, part: Slice, weights: np.ndarray | None = None) -> Intervals:
+    """[steps, dimensions, levels]. With `weights`, their sum over the dimensions."""
+    levels = (coverage(gathered, part, tenths) for tenths in range(1, len(LEVELS)))
+    points = [(each if weights is None else each.weighted(weights)).intervals(0, 1)[:] for each in levels]
+    nothing = [0 * each for each in points[0][:3]]
+    return Intervals(*(np.stack(parts, -1) for parts in zip([*nothing, points[0][3]], *points, strict=True)))
 
 
 def uncertain_dimensions(study: Study, gathered: Gathered) -> np.ndarray:
@@ -181,10 +190,11 @@ def _conclude(study: Study, gathered: Gathered) -> Outcome:
 
 
 def _record(record: Recorder, gathered: Gathered, weights: np.ndarray) -> None:
-    study, observed = record.study, coverage(gathered, record.part)
+    study = record.study
     for name, level in (("obs/coverage50", 5), ("obs/coverage90", 9)):
         note = FEW_DRAWS if level == 9 and _has_few_draws(study) else ""
-        record.add_by_dimension(name, observed[:, level], weights, estimate=Statistic.shares, note=note)
+        observed = coverage(gathered, record.part, level)
+        record.add_by_dimension(name, observed, weights, estimate=Statistic.shares, note=note)
     variance = gathered.mean("variance", record.part)
     record.add_by_dimension("obs/sharpness", variance, study.layout.sizes, estimate=rooted)
     record.add_by_dimension(
@@ -192,7 +202,7 @@ def _record(record: Recorder, gathered: Gathered, weights: np.ndarray) -> None:
     )
 
     used = np.flatnonzero(weights)
-    value, low, high, n = (part[..., used].swapaxes(1, 2) for part in observed.intervals(0, 1))
+    value, low, high, n = (part[:, used] for part in _curve(gathered, record.part))
     area = metrics.miscalibration_area(LEVELS, value)
     # An area cannot be off by more than the curve that it lies under is, on average.
     slack = np.maximum(value - low, high - value).mean(-1)
@@ -214,7 +224,7 @@ def _claim(study: Study, gathered: Gathered, part: Slice, code: Code) -> Claim:
 
     def describe(step: int, dimension: int) -> Finding:
         name, at = study.layout.names[dimension], int(study.steps[step])
-        measured = coverage(gathered, part)[:, level // 10]
+        measured = coverage(gathered, part, level // 10)
         return code.finding(
             f"At step {at} its {level}% interval for {name}{part} holds the truth "
             f"{measured.value[step, dimension]:.0%} of the time.",
@@ -261,11 +271,14 @@ def _wide_note(study: Study, gathered: Gathered, whole: Slice) -> list[str]:
 
 def _exhibit(study: Study, gathered: Gathered, whole: Slice, weights: np.ndarray) -> dict[str, object]:
     """The reliability curve and the PIT histogram, [steps][levels or bins], over the uncertain dimensions."""
-    value, low, high, _ = _from_histogram(gathered, whole, True, weights).intervals(0, 1)
-    histogram = _from_histogram(gathered, whole, False, weights).value
+    value, low, high, _ = (part[:, 0] for part in _curve(gathered, whole, weights))
+    with np.errstate(all="ignore"):
+        histogram = (
+            weights[weights > 0] @ gathered.kept["pit"][0][:, weights > 0] / gathered.count("inside", whole)
+        )
     curves = {"observed": value, "low": low, "high": high, "pit": histogram}
     return {"steps": study.steps.tolist(), "levels": LEVELS.tolist()} | {
-        name: array[..., 0].tolist() for name, array in curves.items()
+        name: array.tolist() for name, array in curves.items()
     }
 
 

@@ -24,7 +24,8 @@ from worldgauge.checks.ratios import doubt, logarithm, student
 from worldgauge.checks.recording import Recorder, rooted
 from worldgauge.checks.results import Finding, Meaning, Outcome, Status, Verdict
 from worldgauge.checks.shift.scores import Scores, apart, auroc, risk_curves, score
-from worldgauge.checks.space import ONE_PARTICLE, Space
+from worldgauge.checks.soundness import ONE_PARTICLE
+from worldgauge.checks.space import Space
 from worldgauge.checks.study import Study, World
 from worldgauge.stats.statistic import Statistic
 

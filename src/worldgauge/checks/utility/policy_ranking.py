@@ -15,7 +15,7 @@ from worldgauge.checks.results import MODEL, Meaning, Outcome
 from worldgauge.checks.utility.arena import GREEDY, SEED, Arena
 from worldgauge.checks.utility.contenders import Contender, contenders
 from worldgauge.checks.utility.ranking import mean_maximum_rank_violation, rank_correlation
-from worldgauge.data.episodes import Episode, Observations, fields_of
+from worldgauge.data.episodes import Episode, Observations, as_observation, fields_of
 from worldgauge.distributions import Distribution
 from worldgauge.envs.policies import Actor
 from worldgauge.envs.spaces import map_obs
@@ -147,7 +147,7 @@ def _seen(head: Any, last: Observations, rng: np.random.Generator) -> Observatio
             value = np.rint(value).clip(np.iinfo(old.dtype).min, np.iinfo(old.dtype).max)
         cast = (value > 0.5) if old.dtype.kind == "b" else value.astype(old.dtype)
         parts[key] = np.where(np.isfinite(value) & np.isfinite(cast), cast, old)
-    return parts.get("", parts)
+    return as_observation(parts)
 
 
 def _record(outcome: Outcome, arena: Arena, names: list[str], imagined: np.ndarray, real: np.ndarray) -> None:

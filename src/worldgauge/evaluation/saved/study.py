@@ -16,7 +16,6 @@ from worldgauge.errors import DataError
 from worldgauge.evaluation.saved.episodes import Placement, RolloutEpisodes, in_episodes
 from worldgauge.evaluation.saved.rollouts import POSTERIOR, PRIOR, Saved
 from worldgauge.models.baselines import FittedDynamics, Transitions
-from worldgauge.models.layout import MOST_DIMENSIONS
 from worldgauge.rollout.blocks import Block
 from worldgauge.rollout.engine import Rollouts, Schedule
 from worldgauge.rollout.traits import Traits
@@ -25,7 +24,6 @@ BLOCK_BYTES = 48 * 2**20
 STEP_ELEMENTS = 2**20
 """In one step of a block, all arrays together."""
 MOST_BLOCK_ROWS = 2048
-CACHED_ELEMENTS = 2**17
 MOST_FITTED_SIZE = 2**18
 """The elements of an observation past which a sample to fit baselines on would not fit in memory."""
 
@@ -54,32 +52,13 @@ class SavedStudy(Study):
         return super().linear if self._fits else None
 
     @cached_property
-    def curved(self) -> FittedDynamics | None:
-        """Frames get no curves, so the same fit need not be made twice."""
-        return self.linear if self.layout.sizes.max() > MOST_DIMENSIONS else super().curved
-
-    @cached_property
     def one_step_change(self) -> np.ndarray:
         """Where it is not known, none: only an error of zero then shows a world to be deterministic."""
-        return self._error_of(None) if self._fits else np.zeros_like(self.scale.variance)
+        return super().one_step_change if self._fits else np.zeros_like(self.scale.variance)
 
     @cached_property
     def one_step_floor(self) -> np.ndarray:
-        if not self._fits:
-            return self.scale.variance
-        fits = filter(None, {self.linear, self.curved})
-        return np.min([self.one_step_change, self.scale.variance, *map(self._error_of, fits)], axis=0)
-
-    def _error_of(self, fit: FittedDynamics | None) -> np.ndarray:
-        """Of a fit, or of repeating the observation, on the sample. A part at a time, as frames are large."""
-        sample, size, total = self._sample, max(1, CACHED_ELEMENTS // self.layout.size), 0.0
-        for start in range(0, len(sample.obs), size):
-            rows = slice(start, start + size)
-            obs = sample.obs[rows]
-            predicted = fit.step(obs, sample.action[rows], sample.folds[rows]) if fit else obs
-            error = self.layout.difference(predicted, sample.next_obs[rows])
-            total += self.layout.pool(np.square(error)).sum(0, dtype=float)
-        return np.asarray(total) / len(sample.obs)
+        return super().one_step_floor if self._fits else self.scale.variance
 
 
 class _RolloutStudy(SavedStudy):

@@ -6,7 +6,7 @@ import numpy as np
 
 from worldgauge.checks import latents
 from worldgauge.checks.study import Study
-from worldgauge.data.episodes import Observations, fields_of
+from worldgauge.data.episodes import Observations, as_observation, fields_of
 from worldgauge.envs.spaces import map_obs
 from worldgauge.models.heads import distribution_of, mean_of
 from worldgauge.models.layout import MOST_DIMENSIONS, Layout
@@ -112,7 +112,7 @@ def _sample(study: Study) -> Observations:
         rows = np.sort(rng.permutation(len(episode) + 1)[: COMPONENT_SAMPLE // len(chosen)])
         parts.append({key: part[rows] for key, part in fields_of(episode.obs).items()})
     joined = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
-    return joined.get("", joined)
+    return as_observation(joined)
 
 
 def _reducer(sample: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

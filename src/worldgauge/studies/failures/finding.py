@@ -11,7 +11,8 @@ from worldgauge.checks.judging import FEWEST_EPISODES
 from worldgauge.checks.recording import rooted
 from worldgauge.checks.rewards import has_rewards
 from worldgauge.checks.shift.conditions import declared
-from worldgauge.checks.space import ONE_PARTICLE, Head
+from worldgauge.checks.soundness import ONE_PARTICLE
+from worldgauge.checks.space import Head
 from worldgauge.checks.study import Options, Study
 from worldgauge.checks.suite import require_known
 from worldgauge.data.episodes import Episodes

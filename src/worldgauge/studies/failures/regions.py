@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from worldgauge.arrays import to_numpy
-from worldgauge.data.episodes import Episode, Episodes, fields_of
+from worldgauge.data.episodes import Episode, Episodes, as_observation, fields_of
 from worldgauge.errors import WorldgaugeError
 from worldgauge.models.layout import Layout
 from worldgauge.report.wording import counted
@@ -69,7 +69,7 @@ def _computed(name: str, episode: Episode, functions: Functions) -> np.ndarray:
         raise WorldgaugeError(f"The region rests on your feature {name!r}. Give it again in features=.")
     parts = {key: part[:-1].copy() for key, part in fields_of(episode.obs).items()}
     try:
-        values = to_numpy(functions[name](parts.get("", parts), episode.action.copy())).astype(float)
+        values = to_numpy(functions[name](as_observation(parts), episode.action.copy())).astype(float)
     except Exception as error:
         raise WorldgaugeError(
             f"The feature {name!r} raised {type(error).__name__}: {error}. It is called as function(obs, action), "
