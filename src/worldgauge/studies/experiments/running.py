@@ -124,7 +124,7 @@ def _try(
     report = None
     try:
         model = _trained(setup.arms[arm], seed)
-        settings = setup.settings | {"data": episodes()}
+        settings: dict[str, Any] = setup.settings | {"data": episodes()}
         report = evaluate(model, **settings, seed=seed, name=f"{arm}, seed {seed}", progress=False)
         measures = _measured(plan, report, other)
     except WorldgaugeError as error:
