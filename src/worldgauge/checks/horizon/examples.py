@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from worldgauge.arrays import Array, beside, cast, namespace, precise, to_numpy
-from worldgauge.checks.errors import lacks, starting_obs
+from worldgauge.checks.errors import lacks
 from worldgauge.checks.gathering import Gathered, Step, Tallier
 from worldgauge.checks.prediction.frames import data_range
 from worldgauge.checks.study import Study
@@ -74,48 +74,49 @@ def frame(step: int, truth: np.ndarray, predicted: np.ndarray) -> dict[str, Any]
 
 
 class Gallery(Tallier):
+    """Holds what was predicted for every rollout, and looks up the truth for those that it chooses."""
+
     def __init__(self, study: Study, rollouts: Rollouts, into: Gathered) -> None:
         super().__init__(study, rollouts, into)
-        count, horizon, start = len(rollouts.time), study.schedule.horizon, starting_obs(study, rollouts)
+        count, horizon = len(rollouts.time), study.schedule.horizon
         self._elements = study.layout.first[shown_dimensions(study)]
         self._errors = np.zeros(count)
-        self._curves = np.zeros((horizon + 1, 3, count, len(self._elements)))
-        self._curves[0, :2] = start[:, self._elements]
+        self._curves = np.zeros((2, horizon + 1, count, len(self._elements)))
         self._image = shown_image(study)
         self._frame_steps = set(np.linspace(1, study.typical_length, SHOWN_FRAMES - 1).round().astype(int))
-        self._frames = {0: thumbnails(study, self._image, np.stack([start, start]))} if self._image else {}
+        self._frames: dict[int, tuple[np.ndarray, Array]] = {}
+        """By step: the rollouts that were running, and their thumbnails."""
 
     def add(self, step: Step) -> None:
         forecast, running, at = step.forecast, step.running, step.index + 1
         squared = precise(self.study.layout.pool(forecast.error**2))
         self._errors[running] += to_numpy(squared @ beside(self.study.scale.weights, squared))
-        self._curves[at, 0, running] = to_numpy(forecast.target[:, self._elements])
-        self._curves[at, 1, running] = to_numpy(forecast.mean[:, self._elements])
+        self._curves[0, at, running] = to_numpy(forecast.mean[:, self._elements])
         if self.study.is_probabilistic and len(self._elements):
-            self._curves[at, 2, running] = np.sqrt(to_numpy(forecast.variance[:, self._elements]))
+            self._curves[1, at, running] = np.sqrt(to_numpy(forecast.variance[:, self._elements]))
         if self._image and at in self._frame_steps:
-            self._frames[at] = beside(np.zeros_like(self._frames[0]), squared)
-            for side, flat in enumerate((forecast.target, forecast.mean)):
-                self._frames[at][side, running] = thumbnails(self.study, self._image, flat)
+            self._frames[at] = running, thumbnails(self.study, self._image, forecast.mean)
 
     def close(self) -> None:
-        rollouts = self.rollouts
         # Short rollouts have had no time to go wrong, and would always be the best.
-        long = np.flatnonzero(rollouts.length >= self.study.typical_length)
-        errors = np.nan_to_num(self._errors[long] / rollouts.length[long], nan=np.inf, posinf=np.inf)
+        long = np.flatnonzero(self.rollouts.length >= self.study.typical_length)
+        errors = np.nan_to_num(self._errors[long] / self.rollouts.length[long], nan=np.inf, posinf=np.inf)
         chosen, weight = _quantiles(errors, np.ones(len(long)))
-        self.kept["examples"] += [
-            _Candidate(
-                errors[index],
-                weight,
-                int(rollouts.block.indices[rollouts.episode[row]]),
-                int(rollouts.time[row]),
-                self._curves[: rollouts.length[row] + 1, :, row].swapaxes(0, 1).copy(),
-                {at: to_numpy(frames[:, row]).copy() for at, frames in self._frames.items()},
-            )
-            for index, row in zip(chosen, long[chosen], strict=True)
-        ]
+        candidates = {index: self._candidate(long[index], errors[index], weight) for index in set(chosen)}
+        self.kept["examples"] += [candidates[index] for index in chosen]
         self.thin(self.kept)
+
+    def _candidate(self, row: int, error: float, weight: float) -> _Candidate:
+        block, episode, time = self.rollouts.block, self.rollouts.episode[row], int(self.rollouts.time[row])
+        start, steps = block.first[episode] + time, self.rollouts.length[row] + 1
+        truth = self.study.layout.flatten(block.obs(slice(start, start + steps)))
+        curves = np.concatenate([truth[None, :, self._elements], self._curves[:, :steps, row]])
+        curves[1, 0], frames = curves[0, 0], {}
+        if self._image:
+            real = thumbnails(self.study, self._image, truth[[0, *self._frames]])
+            said = [to_numpy(each[int(rows.searchsorted(row))]) for rows, each in self._frames.values()]
+            frames = dict(zip([0, *self._frames], np.stack([real, [real[0], *said]], 1), strict=True))
+        return _Candidate(error, weight, int(block.indices[episode]), time, curves, frames)
 
     @staticmethod
     def thin(kept: dict[str, list[Any]]) -> None:

@@ -78,12 +78,12 @@ class Scores(Tallier):
         forecast, pool = step.forecast, self.study.layout.pool
         self.sums.add("signed", step.rows, pool(forecast.error), step.index)
         self.sums.add(f"absolute/{MODEL}", step.rows, pool(abs(forecast.error)), step.index)
-        if self.study.is_probabilistic:
-            self.sums.add("crps", step.rows, forecast.crps(), step.index)
         if forecast.has_density:
             joint, each = forecast.nll()
             self.sums.add("nll", step.rows, joint, step.index)
             self.sums.add("nll/dimension", step.rows, each, step.index)
+        if self.study.is_probabilistic:
+            self.sums.add("crps", step.rows, forecast.crps(), step.index)
 
 
 def _lacks(study: Study) -> str | None:

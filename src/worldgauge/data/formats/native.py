@@ -56,7 +56,7 @@ def write_member(archive: zipfile.ZipFile, name: str, parts: Sequence[np.ndarray
         layout = {"descr": parts[0].dtype.str, "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(member, layout)
         for part in parts:
-            member.write(part.tobytes())
+            member.write(part.ravel().view(np.uint8).data)
 
 
 def read(arrays: Arrays, request: Request) -> Recording:
