@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from worldgauge.checks.study import BLOCK_BYTES, Study
-from worldgauge.data.episodes import Episode, Episodes, fields_of
+from worldgauge.data.episodes import Episode, Episodes
 from worldgauge.errors import DataError
 from worldgauge.models import heads
 from worldgauge.models.protocol import Prediction, State
 from worldgauge.rollout import states
-from worldgauge.rollout.blocks import Block, plan_blocks
+from worldgauge.rollout.blocks import Block, obs_size, plan_blocks, step_bytes
 from worldgauge.rollout.runner import Runner
+from worldgauge.rollout.states import particle_rows
 
 _FRAME_ELEMENTS = 1024
 
@@ -72,7 +73,7 @@ def _moments(
     last = np.array([max(own, default=-1) for own in wanted])
     used = np.flatnonzero(last >= 0)
     needed = [shortened(episodes[index], last[index] + 1) for index in used.tolist()]
-    row_bytes = sum(array[:1].nbytes for _, array in episodes[0].arrays())
+    row_bytes = step_bytes(episodes[0])
     for number, members in enumerate(plan_blocks(last[used], room, BLOCK_BYTES // row_bytes)):
         block, indices = Block(needed, members), used[members]
         state, running = None, len(indices)
@@ -88,7 +89,7 @@ def _moments(
                 )
             here = np.flatnonzero([time in wanted[index] for index in indices])
             if len(here):
-                kept = (here[:, None] * particles + np.arange(particles)).ravel()
+                kept = particle_rows(here, particles)
                 seen = heads.to_host(heads.take(Prediction(value=said.value, policy=said.policy), kept))
                 yield Starts(indices[here], np.full(len(here), time), runner.select(state, kept), seen)
 
@@ -128,4 +129,4 @@ def sample_of(study: Study, episodes: Episodes, count: int, steps: int) -> Episo
 
 def has_frames(study: Study) -> bool:
     """Whether observations are so large that the model and the simulator are taken to be slow."""
-    return sum(part[0].size for part in fields_of(study.episodes[0].obs).values()) >= _FRAME_ELEMENTS
+    return obs_size(study.episodes[0]) >= _FRAME_ELEMENTS

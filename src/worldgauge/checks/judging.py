@@ -16,6 +16,7 @@ CLEARING_TAIL = 0.05
 FEWEST_EPISODES = 5
 NEGLIGIBLE = 0.01
 """Errors under this share of a dimension's standard deviation are never a finding."""
+NOT_FINITE = "Some of the model's predictions are not finite."
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def _without_finding(code: Code, claims: Sequence[Claim], tail: float, limits: s
             continue
         values = np.array([condition.value[unsettled] for condition in claim.conditions])
         if not np.isfinite(values).all():
-            return code.verdict("withheld", "Some of the model's predictions are not finite.")
+            return code.verdict("withheld", NOT_FINITE)
         with np.errstate(all="ignore"):
             # A bound closes in on its value as one over the root of the episodes.
             finding = np.square(1 - claim.lows(tail)[:, unsettled] / values).max(0)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from worldgauge.arrays import Array
-from worldgauge.stats.statistic import Intervals, Statistic
+from worldgauge.stats.statistic import Statistic
 from worldgauge.stats.sums import Rows, Sums
 
 FEWEST_CARRIERS = 4
@@ -25,12 +25,6 @@ def logarithm(size: Statistic) -> Statistic:
     with np.errstate(all="ignore"):
         value = np.maximum(size.value, 1e-300)
         return replace(size, value=np.log(value), influence=size.influence / value)
-
-
-def student(statistic: Statistic, tail: float) -> Intervals:
-    """Bounds with no allowance for skew, as suits a logarithm."""
-    reach = statistic.quantile(tail) * statistic.error
-    return Intervals(statistic.value, statistic.value - reach, statistic.value + reach, statistic.n)
 
 
 def largest(candidates: Sequence[Statistic]) -> Statistic:

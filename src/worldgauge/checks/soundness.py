@@ -57,7 +57,7 @@ def is_deterministic(study: Study, one_step_error: np.ndarray) -> bool:
 
 def soundness(study: Study, gathered: Gathered, part: Slice) -> Soundness:
     index = np.arange(study.schedule.horizon)[:, None]
-    if study.traits.stochastic and study.schedule.particles == 1:
+    if study.is_one_draw:
         return Soundness(index < 0, ONE_PARTICLE)
     if len(index) == 1:
         return Soundness(index == 0, "")

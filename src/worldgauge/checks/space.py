@@ -8,14 +8,15 @@ import numpy as np
 from worldgauge.arrays import Array, beside, namespace, widen
 from worldgauge.checks import latents
 from worldgauge.checks.gathering import Gathered, Tallier
+from worldgauge.checks.judging import NOT_FINITE
+from worldgauge.checks.moment import Moment
 from worldgauge.checks.rewards import has_rewards
 from worldgauge.checks.study import Study
 from worldgauge.data.episodes import Observations, fields_of
 from worldgauge.models.heads import mean_of
 from worldgauge.models.layout import Layout
-from worldgauge.models.protocol import Prediction, State
+from worldgauge.models.protocol import Prediction
 from worldgauge.rollout import states
-from worldgauge.rollout.runner import Runner
 
 Head = Literal["obs", "latent", "reward"]
 NO_HEAD = "The model predicts no observation, no latent and no reward that the data records."
@@ -61,7 +62,7 @@ class Space:
     def unusable(self) -> str | None:
         """Why nothing can be judged in it."""
         if not np.isfinite(self.inverse).all():
-            return "Some of the model's predictions are not finite."
+            return NOT_FINITE
         what = "observation" if self.head == "obs" else self.head
         return None if self.inverse.any() else f"The {what} never varies."
 
@@ -100,7 +101,7 @@ class Space:
         return widen(mean.reshape(len(mean), -1))
 
     def actual(
-        self, moment: "Moment", actions: np.ndarray, obs: Observations, reward: np.ndarray | None
+        self, moment: Moment, actions: np.ndarray, obs: Observations, reward: np.ndarray | None
     ) -> Array:
         """[starts, steps, elements]: what really followed, given as [starts, steps, ...]."""
         count, steps = actions.shape[:2]
@@ -112,51 +113,10 @@ class Space:
             return reward[..., None].astype(float)
         return self.predicted(moment, moment.observe(actions, obs)[1]).mean(1)
 
-    def predicted(self, moment: "Moment", predictions: list[Prediction]) -> Array:
+    def predicted(self, moment: Moment, predictions: list[Prediction]) -> Array:
         """[starts, particles, steps, elements]"""
         steps = [moment.grouped(self.flat(prediction)) for prediction in predictions]
         return namespace(steps[0]).stack(steps, axis=2)
-
-
-@dataclass(frozen=True)
-class Moment:
-    """A batch of the model's states. Every run from it has the same rows and the same seed.
-
-    Predictions stay on the model's GPU, if it gives them there.
-    """
-
-    study: Study
-    state: State
-    particles: int
-    entropy: tuple[int, ...]
-
-    def grouped(self, flat: Array) -> Array:
-        return flat.reshape(-1, self.particles, flat.shape[-1])
-
-    def imagine(self, actions: np.ndarray) -> list[Prediction]:
-        """The prediction at each step of `actions`, [starts, steps, ...]."""
-        runner, state = self._copy(len(actions))
-        rng, actions = runner.seeded(*self.entropy, 0), np.repeat(actions, self.particles, axis=0)
-        with runner.staying():
-            return runner.first_steps(state, actions, rng, self.study.schedule.horizon)
-
-    def observe(self, actions: np.ndarray, obs: Observations) -> tuple[State, list[Prediction]]:
-        """Show the model what `actions` led to. Both are [starts, steps, ...]."""
-        runner, state = self._copy(len(actions))
-        rng, rows = runner.seeded(*self.entropy, 1), np.repeat(np.arange(len(actions)), self.particles)
-        posteriors = []
-        for step in range(actions.shape[1]):
-            shown = states.select(obs, (rows, step))  # type: ignore[arg-type]
-            with runner.staying():
-                state, posterior = runner.observe(state, actions[rows, step], shown, rng)
-            posteriors.append(Prediction(latent=posterior.latent))
-        return state, posteriors
-
-    def _copy(self, starts: int) -> tuple[Runner, State]:
-        runner = self.study.runner
-        assert runner is not None
-        runner.place = "while other actions were tried"
-        return runner, runner.select(self.state, np.arange(starts * self.particles))
 
 
 def reward_variance(study: Study) -> float:

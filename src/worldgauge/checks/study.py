@@ -13,7 +13,7 @@ from worldgauge.distributions import Categorical, Distribution
 from worldgauge.models.baselines import FittedDynamics, Transitions
 from worldgauge.models.layout import MOST_DIMENSIONS, Layout, Scale
 from worldgauge.models.ridge import ROWS
-from worldgauge.rollout.blocks import Block, plan_blocks
+from worldgauge.rollout.blocks import Block, plan_blocks, step_bytes
 from worldgauge.rollout.engine import Rollouts, Schedule
 from worldgauge.rollout.runner import Runner
 from worldgauge.rollout.traits import Traits
@@ -109,6 +109,11 @@ class Study:
         heads = fields_of(self.traits.prior.obs).values()
         return self.schedule.particles > 1 or any(isinstance(head, Distribution) for head in heads)
 
+    @property
+    def is_one_draw(self) -> bool:
+        """Whether a random model runs as a single particle, which is then a draw and not its forecast."""
+        return self.traits.stochastic and self.schedule.particles == 1
+
     @cached_property
     def layout(self) -> Layout:
         """Of the part of an observation that the model predicts; all of it where the model has no decoder."""
@@ -152,7 +157,7 @@ class Study:
     @cached_property
     def blocks(self) -> list[np.ndarray]:
         """The episodes of each block. They depend on the data and the settings, never on the machine."""
-        row_bytes = sum(array[:1].nbytes for _, array in self.episodes[0].arrays())
+        row_bytes = step_bytes(self.episodes[0])
         if self.traits.posterior.latent is not None:
             row_bytes += 4 * int(np.prod(self.traits.posterior.latent.shape[1:]))
         most_episodes = min(self.capacity, max(1, self.schedule.batch // self.schedule.particles))

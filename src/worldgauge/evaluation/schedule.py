@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from worldgauge.checks.study import Options, Study, World, no_progress
-from worldgauge.data.episodes import Episodes, fields_of
+from worldgauge.data.episodes import Episodes
 from worldgauge.evaluation.inputs import ModelSteps, Selection
 from worldgauge.report.progress import Progress
-from worldgauge.rollout.blocks import Block
+from worldgauge.rollout.blocks import Block, obs_size
 from worldgauge.rollout.engine import Schedule, roll_out
 from worldgauge.rollout.frame_skip import skip_frames
 from worldgauge.rollout.runner import Runner
@@ -66,6 +66,6 @@ def _plan(
 
 def default_stride(episodes: Episodes, most: int = MOST_ROLLOUTS) -> int:
     """It depends on the data alone, so that two models are compared on the same rollouts."""
-    elements = sum(part[0].size for part in fields_of(episodes[0].obs).values())
+    elements = obs_size(episodes[0])
     wanted = np.clip(ROLLOUT_ELEMENTS // elements, FEWEST_ROLLOUTS, most)
     return int(-(-episodes.lengths.sum() // wanted))

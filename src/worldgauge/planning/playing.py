@@ -17,6 +17,7 @@ from worldgauge.planning.objectives import as_objective
 from worldgauge.planning.problem import BATCH, Plan, Planner, Position, Problem
 from worldgauge.planning.space import ActionSpace
 from worldgauge.rollout.runner import Runner
+from worldgauge.rollout.states import particle_rows
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def play_out(
                 [g.take(a, space.frame_skip) for g, a in zip(running, action, strict=True)]
             )
             if planner is not None and 0 < len(going) < len(running):
-                state = dynamics.select(state, (going[:, None] * particles + np.arange(particles)).ravel())
+                state = dynamics.select(state, particle_rows(going, particles))
             running, action = [running[row] for row in going], action[going]
             rest = None if rest is None else rest[going]
             if progress is not None:

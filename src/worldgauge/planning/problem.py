@@ -12,6 +12,7 @@ from worldgauge.models import heads
 from worldgauge.models.protocol import Prediction, State
 from worldgauge.planning.objectives import Objective
 from worldgauge.planning.space import ActionSpace
+from worldgauge.rollout.states import particle_rows
 
 BATCH = 4096
 
@@ -59,7 +60,7 @@ class Position:
 
     def rows(self, episodes: np.ndarray) -> np.ndarray:
         """The rows of the state that belong to these episodes."""
-        return (episodes[:, None] * self.particles + np.arange(self.particles)).ravel()
+        return particle_rows(episodes, self.particles)
 
     def of(self, dynamics: Dynamics, episodes: np.ndarray) -> "Position":
         """A copy of these episodes. They may repeat."""
@@ -93,14 +94,18 @@ class Problem:
         particles = position.particles
         flat = self.space.held(plans.reshape(episodes * count, *plans.shape[2:]))
         calls = -(-len(flat) // max(1, self.batch // particles))
-        scores = []
-        for chosen in np.array_split(np.arange(len(flat)), calls):
-            state = self.dynamics.select(position.state, position.rows(chosen // count))
-            actions = flat[chosen[0] : chosen[-1] + 1]
-            actions = actions if particles == 1 else np.repeat(actions, particles, 0)
-            with self.objective.reading(self.dynamics):
-                scores.append(self.objective.total(self.dynamics.unroll(state, actions, self.rng), actions))
+        scores = [
+            self._score(position, chosen // count, flat[chosen[0] : chosen[-1] + 1])
+            for chosen in np.array_split(np.arange(len(flat)), calls)
+        ]
         return np.concatenate(scores).reshape(episodes, count, particles).mean(2)
+
+    def _score(self, position: Position, episodes: np.ndarray, plans: np.ndarray) -> np.ndarray:
+        """By particle, for one batch of plans and the episode of each."""
+        state = self.dynamics.select(position.state, position.rows(episodes))
+        actions = plans if position.particles == 1 else np.repeat(plans, position.particles, 0)
+        with self.objective.reading(self.dynamics):
+            return self.objective.total(self.dynamics.unroll(state, actions, self.rng), actions)
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,16 @@ class Block:
         return np.concatenate([part for array in arrays for part in (array, array[-1:])])
 
 
+def step_bytes(episode: Episode) -> int:
+    """What one row of a block takes."""
+    return sum(array[:1].nbytes for _, array in episode.arrays())
+
+
+def obs_size(episode: Episode) -> int:
+    """The elements of one observation."""
+    return sum(part[0].size for part in fields_of(episode.obs).values())
+
+
 def plan_blocks(lengths: np.ndarray, most_episodes: int, most_steps: int, count: int = 1) -> list[np.ndarray]:
     """`count` blocks of about equal work, each cut further where it would pass a limit.
 

@@ -61,10 +61,8 @@ def find_problems(runner: Runner, block: Block, context: int, horizon: int) -> I
         return run_trial(runner, block, rows, context, horizon, seed)
 
     first = trial(_ROWS)
-    for size in (
-        1,
-        5,
-    ):  # a squeezed axis shows at one row, and a batch axis in the wrong place at another size
+    # A squeezed axis shows at one row, and a batch axis in the wrong place at another size.
+    for size in (1, 5):
         trial(_ROWS[:size])
     yield from _value_problems(first, block)
     if place := first_difference(first.arrays(), trial(_ROWS).arrays()):

@@ -11,6 +11,7 @@ from worldgauge.models import heads
 from worldgauge.models.protocol import Prediction, State
 from worldgauge.rollout.blocks import Block
 from worldgauge.rollout.runner import Runner
+from worldgauge.rollout.states import particle_rows
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,7 @@ class _Pass:
         time = np.repeat([moment.time for moment in moments], [moment.episodes for moment in moments])
         order = np.argsort(episode, kind="stable")
         episode, time = episode[order], time[order]
-        rows = (order[:, None] * particles + np.arange(particles)).ravel()
+        rows = particle_rows(order, particles)
         horizon = 1 if forced else self.schedule.horizon
         length = np.minimum(horizon, block.lengths[episode] - time)
         taken = (block.first[episode] + time)[:, None] + np.minimum(np.arange(horizon), length[:, None] - 1)

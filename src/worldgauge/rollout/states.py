@@ -67,6 +67,11 @@ def select(state: State, rows: np.ndarray) -> State:
     return map_rows(lambda leaf: leaf[rows], state)
 
 
+def particle_rows(groups: np.ndarray, particles: int) -> np.ndarray:
+    """The rows of these episodes or starts, where each has its particles in adjacent rows."""
+    return (groups[:, None] * particles + np.arange(particles)).ravel()
+
+
 def join(states: Sequence[State]) -> State:
     """One batch from several of the same `signature`."""
     nests = [flatten(state) for state in states]

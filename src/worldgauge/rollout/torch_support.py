@@ -46,6 +46,12 @@ def modules(model: Any) -> list[Any]:
     return [part for part in held if torch and isinstance(part, torch.nn.Module)]
 
 
+def weight_count(model: Any) -> int:
+    return sum(
+        weight.numel() for weight in {each for module in modules(model) for each in module.parameters()}
+    )
+
+
 def _reached(model: Any, module_type: type) -> list[Any]:
     """The modules that a model may call: also through a closure, a global, a list or another object."""
     level = list(_layers(model))

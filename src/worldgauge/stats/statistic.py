@@ -192,3 +192,16 @@ class Statistic:
         return self * np.where(self.value < 0, -1.0, 1.0)
 
     __rmul__ = __mul__
+
+
+class Student(Statistic):
+    """A statistic whose bounds are not pushed out for skew."""
+
+    def bounds(self, tail: float, least_error: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        reach = self.quantile(tail) * np.maximum(self.error, least_error)
+        return self.value - reach, self.value + reach
+
+
+def student(statistic: Statistic, tail: float) -> Intervals:
+    """Bounds with no allowance for skew, as suits a logarithm."""
+    return Intervals(statistic.value, *Student(**vars(statistic)).bounds(tail), statistic.n)

@@ -10,13 +10,16 @@ from worldgauge.checks.actions.effects import IGNORES_ACTIONS, WRONG_EFFECT, Eff
 from worldgauge.checks.actions.example import example
 from worldgauge.checks.actions.foresight import HIDDEN, MOST_ELEMENTS, foreseeable
 from worldgauge.checks.branch_points import Branching, BranchPoints, branching
+from worldgauge.checks.conforming import obs_like
 from worldgauge.checks.filtering import has_frames
+from worldgauge.checks.moment import Moment
 from worldgauge.checks.results import Outcome
-from worldgauge.checks.space import Moment, Space
+from worldgauge.checks.space import Space
 from worldgauge.checks.study import Study
 from worldgauge.data.episodes import fields_of
 from worldgauge.envs.spaces import map_obs, stack
 from worldgauge.models.baselines import ActionFeatures
+from worldgauge.rollout.blocks import obs_size
 
 SEED = 4101
 STARTS = 240
@@ -81,8 +84,9 @@ class _Trial:
         self.done = 0
         self.example: dict[str, Any] = {}
         parts = fields_of(self.study.episodes[0].obs).values()
-        elements = sum(part[0].size for part in parts)
-        self._fits = elements <= MOST_ELEMENTS and all(part.dtype.kind == "f" for part in parts)
+        self._fits = obs_size(self.study.episodes[0]) <= MOST_ELEMENTS and all(
+            part.dtype.kind == "f" for part in parts
+        )
         self._seen: list[tuple[np.ndarray, ...]] = []
 
     def is_hidden(self) -> bool:
@@ -116,11 +120,8 @@ class _Trial:
             )
             for row, snapshot in enumerate(points.snapshots)
         ]
-        specimen = self.study.episodes[0].obs
-        obs, reward = (
-            _as(specimen, stack([each.obs for each in ran])),
-            np.array([each.reward for each in ran]),
-        )
+        obs = obs_like(stack([each.obs for each in ran]), self.study.episodes[0])
+        reward = np.array([each.reward for each in ran])
         shape = (count, len(plans), self.draws, -1)
         valid: np.ndarray = np.all(np.reshape([each.valid for each in ran], shape), axis=2)
         ended: np.ndarray = np.any(np.reshape([each.terminated for each in ran], shape), axis=2)
@@ -170,10 +171,3 @@ class _Trial:
 
 def _branch(obs: Any, index: int) -> Any:
     return map_obs(lambda part: part[:, index], obs)
-
-
-def _as(specimen: Any, obs: Any) -> Any:
-    """With the keys and the float precision that the model is known to take."""
-    if isinstance(specimen, dict):
-        return {key: _as(part, obs[key]) for key, part in specimen.items()}
-    return obs.astype(specimen.dtype, copy=False) if specimen.dtype.kind == "f" else obs

@@ -103,7 +103,7 @@ def _run(sample: Sample, tests: Sequence[ActionTiming | RewardTiming | Shuffling
 
 
 def _random_sample(study: Study) -> Sample:
-    from worldgauge.checks.branch_points import conformed
+    from worldgauge.checks.conforming import conformed
     from worldgauge.envs.collecting import collect
 
     assert study.world.recorded is not None

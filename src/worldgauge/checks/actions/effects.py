@@ -135,7 +135,7 @@ class Effects:
             outcome.verdicts.append(IGNORES_ACTIONS.verdict("withheld", reason))
         if any(f.code == IGNORES_ACTIONS.code and f.dimension is None for f in outcome.findings):
             outcome.verdicts.append(WRONG_EFFECT.verdict("withheld", "The model shows no effect to judge."))
-        elif self.study.traits.stochastic and self.study.schedule.particles == 1:
+        elif self.study.is_one_draw:
             outcome.verdicts.append(WRONG_EFFECT.verdict("withheld", ONE_PARTICLE))
         else:
             claims = [claim for group in groups for claim in group.erring()]

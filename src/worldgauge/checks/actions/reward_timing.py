@@ -11,10 +11,11 @@ import numpy as np
 from worldgauge.checks.actions.sample import Sample
 from worldgauge.checks.actions.timing import ERROR_LEFT, LABELS, MISALIGNED
 from worldgauge.checks.judging import NEGLIGIBLE, Claim, evidence
+from worldgauge.checks.moment import Moment
 from worldgauge.checks.ratios import FEWEST_CARRIERS, carriers, doubt, ratio, tally
 from worldgauge.checks.recording import Recorder, rooted
 from worldgauge.checks.results import Finding, Meaning
-from worldgauge.checks.space import Moment, reward_variance, squared_mean
+from worldgauge.checks.space import reward_variance, squared_mean
 from worldgauge.models.heads import scalar_mean
 from worldgauge.models.protocol import Prediction
 from worldgauge.stats.statistic import Statistic

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from worldgauge.checks.filtering import filtered, has_frames, sample_of
-from worldgauge.checks.space import Moment
+from worldgauge.checks.moment import Moment
 from worldgauge.checks.study import Study
 from worldgauge.data.episodes import Episodes, Observations, fields_of
 from worldgauge.models.baselines import CURVED_FEATURES, ActionFeatures

@@ -12,11 +12,12 @@ from worldgauge.arrays import Array, like, to_numpy
 from worldgauge.checks.actions.effects import IGNORED, IGNORES_ACTIONS, JUDGED_STEPS, WRONG, WRONG_EFFECT
 from worldgauge.checks.actions.sample import Sample
 from worldgauge.checks.judging import CLEARING_TAIL, NEGLIGIBLE, Claim, Code, evidence, judge
+from worldgauge.checks.moment import Moment
 from worldgauge.checks.ratios import largest, tally
 from worldgauge.checks.recording import Recorder, rooted
 from worldgauge.checks.results import Finding, Meaning, Outcome
 from worldgauge.checks.soundness import Soundness
-from worldgauge.checks.space import Moment, Space, squared_mean
+from worldgauge.checks.space import Space, squared_mean
 from worldgauge.models.layout import Field
 from worldgauge.stats.statistic import Statistic
 from worldgauge.stats.sums import Sums

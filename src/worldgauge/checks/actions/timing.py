@@ -5,10 +5,11 @@ import numpy as np
 from worldgauge.arrays import Array
 from worldgauge.checks.actions.sample import LEAST_OPEN, Sample
 from worldgauge.checks.judging import NEGLIGIBLE, Claim, Code, evidence
+from worldgauge.checks.moment import Moment
 from worldgauge.checks.ratios import FEWEST_CARRIERS, carriers, doubt, ratio, tally
 from worldgauge.checks.recording import Recorder, rooted
 from worldgauge.checks.results import Finding, Meaning
-from worldgauge.checks.space import Moment, Space, squared_mean
+from worldgauge.checks.space import Space, squared_mean
 from worldgauge.stats.sums import Sums
 
 LAGS = (0, -1, 1)

@@ -18,7 +18,7 @@ from worldgauge.planning.objectives import as_objective
 from worldgauge.planning.playing import play_out
 from worldgauge.planning.problem import Planner
 from worldgauge.rollout.runner import Runner
-from worldgauge.stats.statistic import Intervals, Statistic
+from worldgauge.stats.statistic import Intervals, Statistic, Student
 
 STREAM = 8_001
 EPISODES = 10
@@ -118,14 +118,6 @@ def returns_of(played: Played, steps: int | None = None) -> np.ndarray:
     """Over the first `steps`. An episode played blind, on predictions that were not finite, has no return."""
     returns = [np.sum(episode.reward[:steps]) for episode in played.episodes]  # type: ignore[index]
     return np.where(played.blind, np.nan, returns)
-
-
-class Student(Statistic):
-    """A statistic whose bounds are not pushed out for skew."""
-
-    def bounds(self, tail: float, least_error: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-        reach = self.quantile(tail) * np.maximum(self.error, least_error)
-        return self.value - reach, self.value + reach
 
 
 def success_intervals(succeeded: np.ndarray) -> Intervals:

@@ -4,10 +4,8 @@ Work is in nominal microseconds, which follow from sizes alone, so the choice is
 """
 
 import math
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from worldgauge.checks.study import Study
 from worldgauge.envs.branching import Brancher
@@ -15,6 +13,8 @@ from worldgauge.envs.simulator import Simulator
 from worldgauge.planning import CEM, MPPI, ActionSpace, OwnPolicy, Planner, Played, RandomShooting, TreeSearch
 from worldgauge.planning.sampling import Sampling
 from worldgauge.planning.tree import WAVE
+from worldgauge.rollout.blocks import obs_size, step_bytes
+from worldgauge.rollout.torch_support import weight_count
 
 HEADLINE_WORK = 30e6
 CURVE_WORK = 6e6
@@ -141,7 +141,7 @@ class Budget:
             nodes = min(planner.simulations, self.space.choices ** min((planner.depth or 20) + 1, 20))
             rollout = 0 if self.uses_value else planner.rollout
             rows, calls = nodes * (1 + rollout * planner.rollouts), nodes * (3 + rollout // WAVE)
-        weights = _weights(self.study.runner.model) if self.study.runner else 0
+        weights = weight_count(self.study.runner.model) if self.study.runner else 0
         row_work = 0.2 + self.study.traits.row_bytes / 1000 + weights / 25_000
         return calls * CALL_WORK + rows * self.episodes * row_work
 
@@ -207,7 +207,7 @@ def fits(planner: Sampling | TreeSearch, factor: float) -> bool:
 def step_work(study: Study, simulator: Simulator) -> float:
     """Gymnasium's small environments are known to be quick. Of others, only the size is known."""
     module = type(getattr(simulator.env, "unwrapped", simulator.env)).__module__
-    elements = sum(part[0].size for name, part in study.episodes[0].arrays() if name.startswith("obs"))
+    elements = obs_size(study.episodes[0])
     if elements > 4096:
         return 500
     if module.startswith(("gymnasium.envs.classic_control", "gymnasium.envs.toy_text")):
@@ -217,17 +217,5 @@ def step_work(study: Study, simulator: Simulator) -> float:
 
 def most_steps(study: Study, episodes: int) -> int:
     """How long episodes may be for all of them to be held in memory."""
-    row_bytes = sum(array[:1].nbytes for _, array in study.episodes[0].arrays())
+    row_bytes = step_bytes(study.episodes[0])
     return max(FEWEST_STEPS, PLAYED_BYTES // (row_bytes * episodes))
-
-
-def _weights(model: Any) -> int:
-    """The parameters of the PyTorch modules that the model is, wraps or holds."""
-    torch = sys.modules.get("torch")
-    if torch is None or model is None:
-        return 0
-    if isinstance(model, torch.nn.Module):
-        return sum(parameter.numel() for parameter in model.parameters())
-    held = (part for part in getattr(model, "__dict__", {}).values() if isinstance(part, torch.nn.Module))
-    inner = getattr(model, "__self__", None) or getattr(model, "__wrapped__", None)
-    return max(sum(map(_weights, held)), _weights(inner))

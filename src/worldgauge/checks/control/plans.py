@@ -88,7 +88,7 @@ def try_plans(
     for index, (choosing, fresh) in enumerate(_positions(arena, problem, skip_frames(played, skip), times)):
         study.progress("Control: imagined against real", index + 1, len(times))
         here = np.flatnonzero(used[:, index])
-        chosen = [_open_loop(each, problem, choosing, steps, rng)[:, None] for each in planners]
+        chosen = [open_loop_plan(each, problem, choosing, steps, rng)[:, None] for each in planners]
         tried = np.concatenate([problem.space.random(rng, len(here), RANDOM_PLANS, steps), *chosen], 1)
         imagined[here, index] = replace(problem, objective=_on_draws(objective, rng)).score(fresh, tried)
         for episode, own in zip(here, problem.space.held(tried), strict=True):
@@ -146,7 +146,7 @@ def _positions(
             yield one, other
 
 
-def _open_loop(
+def open_loop_plan(
     planner: Sampling | TreeSearch, problem: Problem, position: Position, steps: int, rng: np.random.Generator
 ) -> np.ndarray:
     if isinstance(planner, Sampling):

@@ -4,19 +4,28 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from worldgauge.checks.control.arena import Student, over_episodes, return_intervals, returns_of
+from worldgauge.checks.control.arena import over_episodes, return_intervals, returns_of
 from worldgauge.checks.control.plans import Tried
 from worldgauge.checks.gathering import Gathered
-from worldgauge.checks.judging import CLEARING_TAIL, FEWEST_EPISODES, NEGLIGIBLE, Claim, Code, evidence, judge
+from worldgauge.checks.judging import (
+    CLEARING_TAIL,
+    FEWEST_EPISODES,
+    NEGLIGIBLE,
+    NOT_FINITE,
+    Claim,
+    Code,
+    evidence,
+    judge,
+)
 from worldgauge.checks.results import MODEL, Finding, Outcome
 from worldgauge.checks.study import Study
 from worldgauge.planning import Played
+from worldgauge.stats.statistic import Student
 
 KEPT_SHARE = 0.5
 """Of the simulator's gain over random actions, or of the gain that the model promises for a plan."""
 PROMISE_OF_SPREAD, PROMISE_OF_SIZE = 0.05, 0.02
 CORROBORATING_TAIL = 0.01
-NOT_FINITE = "Some of the model's predictions are not finite."
 
 POOR_CONTROL = Code(
     "poor-control",

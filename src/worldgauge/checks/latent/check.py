@@ -97,7 +97,7 @@ def _conclude(study: Study, gathered: Gathered) -> Outcome:
         outcome.verdicts += [
             code.verdict("withheld", "The model gives no latent or features.") for code in CODES
         ]
-    elif study.traits.stochastic and study.schedule.particles == 1:
+    elif study.is_one_draw:
         outcome.verdicts += [code.verdict("withheld", ONE_PARTICLE) for code in CODES]
     elif study.units.count < 2:
         outcome.verdicts += [too_few(code, 1) for code in CODES]
@@ -206,13 +206,7 @@ def _representation_claims(study: Study, gathered: Gathered, fitted: Probes, who
         )
 
     margin = (HELD_WHEN_FLAT if is_flat else HELD_WHEN_EMPTY) * predictable
-    claims = [
-        Claim(
-            whole,
-            [margin - held],
-            describe,
-        )
-    ]
+    claims = [Claim(whole, [margin - held], describe)]
     if latents.has_latents(study) and "kl" not in gathered.sums and not lacks(study, "context latent"):
         claims.append(_one_point_claim(study, gathered, whole, numbers))
     return claims

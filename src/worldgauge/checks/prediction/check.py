@@ -10,6 +10,7 @@ from worldgauge.checks.judging import (
     FALSE_ALARMS,
     FEWEST_EPISODES,
     NEGLIGIBLE,
+    NOT_FINITE,
     Claim,
     Code,
     evidence,
@@ -221,7 +222,7 @@ def _skill_verdict(study: Study, gathered: Gathered, part: Slice, tail: float) -
     best = _best_unfitted(study, gathered, part)
     enough = model.n >= FEWEST_EPISODES
     if not np.isfinite(model.value[enough]).all():
-        return NO_SKILL.verdict("withheld", "Some of the model's predictions are not finite.")
+        return NO_SKILL.verdict("withheld", NOT_FINITE)
     shortfall = model - (1 - SKILL_MARGIN) * best
     per_step = tail / enough.sum()
     if (shortfall.bounds(CLEARING_TAIL / enough.sum())[1] < 0)[enough].any() or model.value[

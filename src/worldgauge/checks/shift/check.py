@@ -20,14 +20,14 @@ from worldgauge.checks.judging import (
     share_error,
     too_few,
 )
-from worldgauge.checks.ratios import doubt, logarithm, student
+from worldgauge.checks.ratios import doubt, logarithm
 from worldgauge.checks.recording import Recorder, rooted
 from worldgauge.checks.results import Finding, Meaning, Outcome, Status, Verdict
 from worldgauge.checks.shift.scores import Scores, apart, auroc, risk_curves, score
 from worldgauge.checks.soundness import ONE_PARTICLE
 from worldgauge.checks.space import Space
 from worldgauge.checks.study import Study, World
-from worldgauge.stats.statistic import Statistic
+from worldgauge.stats.statistic import Statistic, student
 
 ERROR_RISE = 1.5
 """Of the RMSE."""
@@ -144,7 +144,7 @@ def _judge(outcome: Outcome, study: Study, space: Space, familiar: Scores, tried
     visible = [each for each in tried if each.visible]
     if not visible:
         outcome.verdicts.append(FAILS_SILENTLY.verdict("withheld", NOT_VISIBLE))
-    elif study.traits.stochastic and study.schedule.particles == 1:
+    elif study.is_one_draw:
         outcome.verdicts.append(FAILS_SILENTLY.verdict("withheld", ONE_PARTICLE))
     else:
         claims = [_claim(study, space, familiar, each) for each in visible if familiar.coverage is not None]

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from worldgauge.checks.branch_points import conformed
+from worldgauge.checks.conforming import conformed
 from worldgauge.checks.filtering import has_frames, sample_of
 from worldgauge.checks.study import Study, World
 from worldgauge.data.episodes import Episodes

@@ -9,7 +9,7 @@ import numpy as np
 from worldgauge import metrics
 from worldgauge.arrays import Array, precise, to_numpy
 from worldgauge.checks import latents
-from worldgauge.checks.calibration.check import Coverage
+from worldgauge.checks.calibration.coverage import Coverage
 from worldgauge.checks.filtering import has_frames
 from worldgauge.checks.gathering import Gathered, Step, Tallier, gather
 from worldgauge.checks.space import Space, squared_mean

@@ -7,7 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from worldgauge.checks.branch_points import layout_mismatch, like
+from worldgauge.checks.conforming import layout_mismatch, like
 from worldgauge.checks.errors import ModelErrors
 from worldgauge.checks.filtering import has_frames
 from worldgauge.checks.gathering import Gathered, Tallier, gather

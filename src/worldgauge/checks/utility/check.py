@@ -2,6 +2,7 @@
 
 from worldgauge.checks.check import Check
 from worldgauge.checks.gathering import Gathered, Tallier
+from worldgauge.checks.judging import NOT_FINITE
 from worldgauge.checks.results import Outcome
 from worldgauge.checks.rewards import RewardErrors, has_rewards
 from worldgauge.checks.study import Study
@@ -100,9 +101,7 @@ def _conclude_policy(outcome: Outcome, sample: Sample, live: Arena | None) -> No
     if (reason := policy_head.on_recorded(outcome, sample, live)) is None:
         return
     if not policy_head.is_finite(sample):
-        outcome.verdicts.append(
-            WRONG_POLICY.verdict("withheld", "Some of the model's predictions are not finite.")
-        )
+        outcome.verdicts.append(WRONG_POLICY.verdict("withheld", NOT_FINITE))
     elif live is not None and live.own_policies:
         policy_search.conclude(outcome, live, measured=len(outcome.series) > before)
     else:

@@ -113,7 +113,7 @@ class HeadTest:
         deep = np.arange(len(errors))[:, None] > 0
         sound, limits = self._soundness(parts[0]) if (large & deep).any() else (np.ones_like(deep), "")
         sound = sound | ~np.isfinite(error(parts[0]).value)
-        if self.sample.study.traits.stochastic and self.sample.study.schedule.particles == 1:
+        if self.sample.study.is_one_draw:
             sound, limits = (
                 np.zeros_like(deep),
                 soundness(self.sample.study, self.sample.gathered, parts[0])[1],

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from worldgauge.checks.judging import CLEARING_TAIL, Claim, evidence, judge
+from worldgauge.checks.judging import CLEARING_TAIL, NOT_FINITE, Claim, evidence, judge
 from worldgauge.checks.results import Finding, Outcome
 from worldgauge.checks.units import Slice
 from worldgauge.checks.utility import policy_head
@@ -48,9 +48,7 @@ def conclude(outcome: Outcome, arena: Arena, measured: bool) -> None:
     tried = []
     for planner in arena.own_policies:
         if (played := arena.play(planner)).blind.any():
-            outcome.verdicts.append(
-                WRONG_POLICY.verdict("withheld", "Some of the model's predictions are not finite.")
-            )
+            outcome.verdicts.append(WRONG_POLICY.verdict("withheld", NOT_FINITE))
             return
         tried.append(_mean(arena, played))
         if far_ahead := _beats(tried[-1][:, :1], trivial[:, :1], SIZE_MARGIN * abs(trivial.value[0, 0])):

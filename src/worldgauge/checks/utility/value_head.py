@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from worldgauge.checks.judging import Code, evidence
+from worldgauge.checks.judging import NOT_FINITE, Code, evidence
 from worldgauge.checks.results import Finding, Meaning, Outcome
 from worldgauge.checks.study import Study
 from worldgauge.checks.utility.arena import GREEDY, Arena
@@ -110,7 +110,7 @@ def _on_own_play(arena: Arena) -> _Trial:
     for planner in arena.own_policies:
         played = arena.play_enough(planner)
         if played.blind.any():
-            return _withheld("Some of the model's predictions are not finite.")
+            return _withheld(NOT_FINITE)
         if (sample := arena.sample(played.episodes)) is None:
             return _withheld(_TOO_SHORT)
         player = "its own policy" if planner == GREEDY else "draws from its own policy"

@@ -5,10 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from worldgauge.checks.control.arena import Student
 from worldgauge.checks.judging import CLEARING_TAIL, FALSE_ALARMS, FEWEST_EPISODES
 from worldgauge.stats.estimate import Estimate
-from worldgauge.stats.statistic import Statistic
+from worldgauge.stats.statistic import Statistic, Student
 from worldgauge.studies.diagnosis.results import Intervention, Unit
 
 CAP = 10

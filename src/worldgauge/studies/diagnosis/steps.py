@@ -10,7 +10,7 @@ from worldgauge.checks.study import BLOCK_BYTES, Study
 from worldgauge.data.episodes import Episode
 from worldgauge.models.heads import scalar_mean
 from worldgauge.models.protocol import Prediction
-from worldgauge.rollout.blocks import Block, plan_blocks
+from worldgauge.rollout.blocks import Block, plan_blocks, step_bytes
 from worldgauge.studies.diagnosis.encoding import Encoder, halves
 from worldgauge.studies.diagnosis.swapping import imagined
 
@@ -58,7 +58,7 @@ def walk(
     study: Study, encoder: Encoder, episodes: Sequence[Episode], particles: int, first: int = 0
 ) -> Steps:
     """Episodes are in the model's steps, and are numbered from `first`."""
-    row_bytes = sum(array[:1].nbytes for _, array in episodes[0].arrays())
+    row_bytes = step_bytes(episodes[0])
     lengths = np.array([len(episode) for episode in episodes])
     blocks = plan_blocks(lengths, max(1, study.schedule.batch // particles), BLOCK_BYTES // row_bytes)
     steps = Steps.joined(

@@ -200,15 +200,6 @@ class Swapped(Problem):
     """Where given, the truth takes the place of the value after so many steps instead."""
     from_observe: bool = False
 
-    def score(self, position: Position, plans: np.ndarray) -> np.ndarray:
-        (episodes, count), particles = plans.shape[:2], position.particles
-        flat = self.space.held(plans.reshape(episodes * count, *plans.shape[2:]))
-        calls = -(-len(flat) // max(1, self.batch // particles))
-        parts = (
-            self._score(position, c // count, flat[c]) for c in np.array_split(np.arange(len(flat)), calls)
-        )
-        return np.concatenate(list(parts)).reshape(episodes, count, particles).mean(2)
-
     def _score(self, position: Position, episodes: np.ndarray, plans: np.ndarray) -> np.ndarray:
         study, simulator, particles = self.dynamics.study, self.dynamics.simulator, position.particles
         state, snapshots = self.dynamics.select(position.state, position.rows(episodes))

@@ -181,7 +181,7 @@ def _checked(features: Any) -> Functions:
 
 
 def _require_evidence(study: Study, ahead: int) -> None:
-    if study.traits.stochastic and study.schedule.particles == 1:
+    if study.is_one_draw:
         raise WorldgaugeError(ONE_PARTICLE)
     reaching = int((study.episodes.lengths >= study.schedule.context - 1 + ahead).sum())
     if reaching < 2 * FEWEST_EPISODES:

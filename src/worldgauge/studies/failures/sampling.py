@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from worldgauge.checks.branch_points import conformed
+from worldgauge.checks.conforming import conformed
 from worldgauge.checks.shift.conditions import title
 from worldgauge.data.splits import deal
 from worldgauge.envs.collecting import collect

@@ -4,10 +4,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from worldgauge.checks.control.arena import Student, return_intervals
+from worldgauge.checks.control.arena import return_intervals
 from worldgauge.checks.utility.ranking import rank_correlation
 from worldgauge.stats.estimate import Estimate
-from worldgauge.stats.statistic import Statistic
+from worldgauge.stats.statistic import Statistic, Student
 
 FALSE_ALARMS = 0.05
 """For calling any checkpoint behind that is as good as the first."""

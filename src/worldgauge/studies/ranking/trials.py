@@ -10,7 +10,7 @@ import numpy as np
 
 from worldgauge.checks.branch_points import Branching, BranchPoints
 from worldgauge.checks.control.arena import Arena
-from worldgauge.checks.control.plans import _open_loop
+from worldgauge.checks.control.plans import open_loop_plan
 from worldgauge.checks.study import Options, World
 from worldgauge.envs.spaces import stack
 from worldgauge.errors import ModelError, WorldgaugeError
@@ -97,7 +97,7 @@ class Trials:
         for number, (points, position) in enumerate(self._positions(arena, branches)):
             entropy, before = (self.options.seed, STREAM, number), runner.rows
             problem = replace(arena.problem, rng=runner.seeded(*entropy))
-            plans = _open_loop(planner, problem, position, horizon, np.random.default_rng([*entropy, 1]))
+            plans = open_loop_plan(planner, problem, position, horizon, np.random.default_rng([*entropy, 1]))
             self.counts["planning"] += runner.rows - before
             self.counts["decisions"] += len(plans) * (1 if isinstance(planner, Sampling) else horizon)
             for episode, time, snapshot, plan in zip(
