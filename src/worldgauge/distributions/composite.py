@@ -116,9 +116,11 @@ class Mixture(Distribution):
         chosen, probs = self.choice.sample(rng), self.choice.probs
         padding = (..., *(None,) * self.joint_dims)
         draw = self.components[0].sample(rng)
-        xp = namespace(draw)
         for k, component in enumerate(self.components[1:], 1):
-            draw = xp.where(like(chosen, draw)[padding] == k, component.sample(rng), draw)
+            other = component.sample(rng)
+            if namespace(other) is not namespace(draw):
+                draw, other = together(draw, other)
+            draw = namespace(draw).where(like(chosen, draw)[padding] == k, other, draw)
         # NaN weights must show in the draw, except in class indices, which cannot hold one.
         return draw + 0 * like(probs[..., 0], draw)[padding] if self.shape == self.draw_shape else draw
 
@@ -138,12 +140,10 @@ class Mixture(Distribution):
         if not any(isinstance(component, Mixture) for component in components):
             return self._with(components=tuple(components), choice=choice, event_dims=0)
         # A mixture of mixtures is flattened, so that scores need to know only one level.
-        outer, logits = choice.log_probs, []
-        flat: list[Distribution] = []
-        for k, component in enumerate(components):
-            inner = component if isinstance(component, Mixture) else Mixture([component])
-            flat += inner.components
-            logits.append(outer[..., k, None] + inner.choice.log_probs)
+        mixtures = [each if isinstance(each, Mixture) else Mixture([each]) for each in components]
+        outer, *inner = together(choice.log_probs, *(each.choice.log_probs for each in mixtures))
+        logits = [outer[..., k, None] + weights for k, weights in enumerate(inner)]
+        flat = [component for each in mixtures for component in each.components]
         return Mixture(flat, logits=namespace(outer).concatenate(logits, axis=-1))
 
     @quietly

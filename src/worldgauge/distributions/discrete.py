@@ -79,11 +79,14 @@ class Categorical(_Discrete):
     @quietly
     def sample(self, rng: np.random.Generator) -> Array:
         """Class indices. A row of NaN has no class to give, and gives 0."""
-        xp = namespace(self.values)
-        cumulative = xp.cumsum(self.probs, -1)
-        # Drawn from (0, 1], so that a class of no probability is never reached from either end.
-        level = like(1 - rng.random((*self.draw_shape, 1)), cumulative) * cumulative[..., -1:]
-        return (cumulative < level).sum(-1)
+        probs = self.probs
+        return class_at(probs, like(1 - rng.random(self.draw_shape), probs))
+
+
+def class_at(weights: Array, level: Array) -> Array:
+    """The class where the running weight reaches `level` of the whole. In (0, 1], that is none of weight 0."""
+    cumulative = weights.cumsum(-1)
+    return (cumulative < level[..., None] * cumulative[..., -1:]).sum(-1)
 
 
 @quietly
@@ -125,9 +128,8 @@ class Bernoulli(_Discrete):
             zero = xp.zeros_like(logits)
             return -xp.logaddexp(zero, logits), -xp.logaddexp(zero, -logits)
         probs = self.probs
-        return xp.where(
-            probs == 1, -math.inf, xp.log1p(-xp.where(probs == 1, 0.0, probs))
-        ), log_of_probability(probs)
+        zero = xp.where(probs == 1, -math.inf, xp.log1p(-xp.where(probs == 1, 0.0, probs)))
+        return zero, log_of_probability(probs)
 
     @property
     @quietly

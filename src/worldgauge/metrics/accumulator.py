@@ -42,9 +42,8 @@ class Accumulator:
         scores = {} if scores is None else scores
         if not isinstance(scores, Mapping):
             raise WorldgaugeError("Name the scores, as in update(mse=errors) or update({'mse': errors}).")
-        batch = Accumulator(
-            by_step=self.by_step
-        )  # Kept apart until all is read, so that an error adds nothing.
+        # Kept apart until all is read, so that an error adds nothing.
+        batch = Accumulator(by_step=self.by_step)
         for name, given in {**scores, **named}.items():
             values, counted = self._read(name, given, mask)
             for label, rows in _groups(group, len(values)):
@@ -84,7 +83,7 @@ class Accumulator:
                 f"{'[rows, steps]' if self.by_step else '[rows]'} at least. Pass each sample's score: a mean "
                 "of batch means would depend on the batches."
             )
-        counted = np.ones((), bool) if mask is None else to_numpy(mask_of(mask))
+        counted = np.ones((), bool) if mask is None else mask_of(to_numpy(as_array(mask, "mask")))
         if counted.shape != values.shape[: counted.ndim]:
             raise WorldgaugeError(
                 f"`mask` must be booleans shaped like the leading axes of `{name}`, {values.shape}, and is "

@@ -158,9 +158,8 @@ def _pair(posterior: Any, prior: Any) -> tuple[Distribution, Distribution]:
 
 
 def _closed_pair(posterior: Any, prior: Any) -> tuple[Distribution, Distribution]:
-    usual = (
-        type(posterior) is type(prior) is Normal
-    )  # Worth a short cut: it is called in every training step.
+    # Worth a short cut: it is called in every training step.
+    usual = type(posterior) is type(prior) is Normal
     if usual and posterior.loc.shape == prior.loc.shape and posterior.event_dims == prior.event_dims:
         return posterior, prior
     q, p = _pair(posterior, prior)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, cast, namespace, precise, quietly, widen
+from ..arrays import Array, as_array, cast, namespace, precise, quietly, to_numpy, widen
 from ..arrays.reductions import count_last, mean_last, root
 from ..distributions import Distribution
 from ..errors import WorldgaugeError
@@ -76,7 +76,7 @@ def _mean_error(
 
     wraps = np.zeros(dist.shape[-1:], bool)
     try:
-        wraps[... if angles is True else np.asarray(angles) if np.size(angles) else []] = True
+        wraps[... if angles is True else indices if (indices := to_numpy(angles)).size else []] = True
     except IndexError:
         raise WorldgaugeError(
             f"angles={angles!r} must be True, or indices into the last axis of a forecast shaped "

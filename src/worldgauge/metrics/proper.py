@@ -199,9 +199,8 @@ def _energy(dist: Samples, target: Array, estimator: Estimator) -> Array:
 
         return compiled.energy_of_errors(errors, pairs)
     to_target = xp.sum(root(sum_last(errors**2)), axis=0)
-    if is_tensor(
-        errors
-    ):  # It keeps count² numbers for the gradient, where the loop would keep count² · width.
+    if is_tensor(errors):
+        # cdist keeps count² numbers for the gradient, where the loop would keep count² · width.
         by_sample = xp.moveaxis(errors, 0, -2)
         between = sum_last(xp.cdist(by_sample, by_sample, compute_mode="donot_use_mm_for_euclid_dist"), 2) / 2
     else:

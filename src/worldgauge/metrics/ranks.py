@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, drawn, like, namespace, on_gpu, to_numpy
-from ..arrays.convert import leader
+from ..arrays.convert import leader, working_dtype
 from ..arrays.reductions import sum_last
 from ..distributions import (
     Bernoulli,
@@ -21,7 +21,7 @@ from ..distributions import (
     TwoHot,
 )
 from ..distributions.continuous import STD, std_of
-from ..distributions.discrete import one_hot
+from ..distributions.discrete import class_at, one_hot
 from ..distributions.warped import Warp, Warped
 from ..errors import WorldgaugeError
 from . import formulas
@@ -48,9 +48,10 @@ def pit(dist: Any, target: Any, *, seed: int | np.random.Generator = 0) -> Array
 
 def _ranks(dist: Distribution, target: Array, seed: int | np.random.Generator) -> Array:
     rng = generator_of(seed)
+    # The type that the host computes in, on a GPU too: a seed gives other numbers in float32 than in float64.
+    dtype = working_dtype([*dist.parameters(), target], np)
 
     def score(dist: Distribution, target: Array) -> Array:
-        dtype = np.dtype(f"f{target.itemsize}")
         return _pit(dist.marginals(), target, lambda shape: drawn(rng, "random", shape, target, dtype))
 
     dist = dist.over(len(dist.draw_shape) - dist.joint_dims)
@@ -87,13 +88,13 @@ def _pit(dist: Distribution, target: Array, uniform: Callable[[tuple[int, ...]],
             return xp.where(uniform(shape) < target, 1 - probs * within, (1 - probs) * within) + 0 * target
         case Categorical():
             probs, weights = dist.probs, one_hot(target, dist.shape)
-            own = xp.take_along_axis(probs, _chosen(weights, uniform(shape)), axis=-1)
+            own = xp.take_along_axis(probs, class_at(weights, 1 - uniform(shape))[..., None], axis=-1)
             depth = sum_last(probs * (probs > own)) + uniform(shape) * sum_last(probs * (probs == own))
             return (0.5 + xp.copysign(depth / 2, uniform(shape) - 0.5) + sum_last(0 * weights)).clip(0, 1)
         case TwoHot():
             # An exact head is the law of the target rounded at random to one of its two bins.
             probs, weights = dist.probs, dist.encode(target)
-            chosen = _chosen(weights, uniform(shape))
+            chosen = class_at(weights, 1 - uniform(shape))[..., None]
             up_to, own = (
                 xp.take_along_axis(each, chosen, axis=-1)[..., 0] for each in (probs.cumsum(-1), probs)
             )
@@ -107,9 +108,3 @@ def _pit(dist: Distribution, target: Array, uniform: Callable[[tuple[int, ...]],
             shared = uniform(shape)  # One draw for all components, so that the jumps at a point add up.
             return dist.average([_pit(each, target, lambda _: shared) for each in dist.components]).clip(0, 1)
     raise WorldgaugeError(f"{dist!r} has no distribution function here. Pass its draws as wg.Samples.")
-
-
-def _chosen(weights: Array, uniform: Array) -> Array:
-    """A class drawn by its weight, shaped [..., 1]."""
-    cumulative = weights.cumsum(-1)
-    return (cumulative < (1 - uniform)[..., None] * cumulative[..., -1:]).sum(-1, keepdims=True)

@@ -33,7 +33,10 @@ class VarianceFactor:
     @quietly
     def __call__(self, dist: Any) -> Distribution:
         dist = _fitting(dist, np.size(self.factor))
-        return _stretched(dist, widen(dist.mean), like(np.sqrt(self.factor), dist.mean))
+        centre = widen(dist.mean)
+        if not isinstance(centre, np.ndarray):  # Some parts of a Mixture or Concat may be in NumPy.
+            dist = dist.map(lambda array: like(array, centre) if isinstance(array, np.ndarray) else array)
+        return _stretched(dist, centre, like(np.sqrt(self.factor), centre))
 
 
 @dataclass(frozen=True, eq=False)

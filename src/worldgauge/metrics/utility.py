@@ -1,5 +1,6 @@
 """The unrolled loss of a model that predicts only what planning needs."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -99,4 +100,6 @@ def _term(
     if mask is None:
         return term
     term, mask = together(term, mask)
-    return namespace(term).where(mask > 0, term, 0.0)
+    xp = namespace(term)
+    # A mask on a device could not be refused, so a weight in it gives NaN.
+    return xp.where(mask == 1, term, xp.where(mask == 0, mask, math.nan))
