@@ -41,7 +41,9 @@ class _LocationScale(Distribution):
     def _set(self, mean: Any, scale: Any, name: str, event_dims: int | None) -> None:
         mean, scale = paired(mean, scale, name)
         if name != "logvar":
-            check_range(opening(scale), name, "If it is a logarithm, exponentiate it or pass logvar=.")
+            check_range(
+                opening(scale), name, "If it is a logarithm, exponentiate it, or use Normal's logvar=."
+            )
         if mean.shape != scale.shape:
             if mean.ndim == 0:
                 mean = namespace(mean).broadcast_to(mean, tuple(scale.shape))

@@ -131,8 +131,7 @@ def _factored(cov: Array) -> tuple[Array, Array]:
     except np.linalg.LinAlgError:  # NumPy does not say which one failed.
         if cov.ndim == 2:
             return cov, np.True_
-        halves = [_factored(half) for half in np.array_split(cov, 2)] if len(cov) > 1 else None
-        if halves is None:
+        if len(cov) == 1:
             return cov, _factored(cov[0])[1][None]
-        return cov, np.concatenate([failed for _, failed in halves])
+        return cov, np.concatenate([_factored(half)[1] for half in np.array_split(cov, 2)])
     return factor, xp.any(xp.isnan(factor), axis=(-2, -1))

@@ -7,18 +7,11 @@ CRPS are averaged. Shapes must match, and a NaN in gives a NaN out.
 from ..distributions.transforms import muzero_inverse, muzero_transform, symexp, symlog
 from .accumulator import Accumulator
 from .curves import Calibration, brier, calibration, ece, miscalibration_area
-from .divergence import (
-    DynamicsScores,
-    beta_loss,
-    dynamics_scores,
-    elbo,
-    free_bits_loss,
-    has_closed_kl,
-    kl,
-    kl_monte_carlo,
-)
+from .divergence import DynamicsScores, dynamics_scores, has_closed_kl, kl, kl_monte_carlo
+from .ensembles import variance_split
 from .frames import feature_distance, moving_pixels, psnr, ssim
-from .likelihood import entropy, nll, variance_split
+from .likelihood import entropy, nll
+from .objectives import beta_loss, elbo, free_bits_loss
 from .point import cosine_distance, mae, mse, rmse, wrap_angle
 from .proper import crps, energy_score
 from .ranks import pit

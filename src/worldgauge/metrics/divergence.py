@@ -1,11 +1,11 @@
-"""KL(posterior ‖ prior), in nats, and the objectives that are built on it."""
+"""KL(posterior ‖ prior), in nats: alone, or in one pass with the prior's scores."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, as_array, like, namespace, quietly, together
+from ..arrays import Array, like, namespace, quietly
 from ..arrays.convert import without_gradient
 from ..arrays.reductions import count_last, solve_lower, sum_last
 from ..distributions import (
@@ -23,7 +23,7 @@ from ..errors import WorldgaugeError
 from . import formulas
 from .driver import large_call, per_sample, summed
 from .inputs import check_count, density_of, distribution_of, generator_of, target_of
-from .likelihood import block_nll, log_diagonal, nll, over_parts, with_hard_rows_redone
+from .likelihood import block_nll, log_diagonal, over_parts, with_hard_rows_redone
 from .point import mean_of
 
 
@@ -108,43 +108,6 @@ def dynamics_scores(prior: Any, posterior: Any, target: Any) -> DynamicsScores:
     return DynamicsScores(
         *per_sample(_dynamics, (q, p, target_of(target, p)), p.batch_shape, block_scale=scale)
     )
-
-
-def elbo(likelihood: Any, target: Any, posterior: Any, prior: Any) -> Array:
-    """The evidence lower bound, log p(target | z) − KL(posterior ‖ prior). Higher is better.
-
-    `likelihood` is the decoder's distribution at a draw z from the posterior.
-    """
-    return -beta_loss(likelihood, target, posterior, prior, beta=1.0)
-
-
-@quietly
-def beta_loss(likelihood: Any, target: Any, posterior: Any, prior: Any, *, beta: float) -> Array:
-    """NLL + β · KL. A training loss, lower being better: its negative bounds the evidence only for β ≥ 1."""
-    reconstruction, divergence = _terms(likelihood, target, posterior, prior, beta=beta)
-    return reconstruction + beta * divergence
-
-
-@quietly
-def free_bits_loss(
-    likelihood: Any, target: Any, posterior: Any, prior: Any, *, free_nats: float, beta: float = 1.0
-) -> Array:
-    """NLL + β · max(KL, free_nats), with the floor on each sample's whole KL, as in PlaNet and DreamerV3."""
-    reconstruction, divergence = _terms(likelihood, target, posterior, prior, beta=beta, free_nats=free_nats)
-    return reconstruction + beta * divergence.clip(free_nats)
-
-
-def _terms(likelihood: Any, target: Any, posterior: Any, prior: Any, **numbers: Any) -> list[Array]:
-    for name, number in numbers.items():
-        if shape := tuple(as_array(number, name).shape):
-            raise WorldgaugeError(f"`{name}` must be one number, and is shaped {shape}.")
-    reconstruction, divergence = nll(density_of(likelihood, "likelihood"), target), kl(posterior, prior)
-    if reconstruction.shape != divergence.shape:
-        raise WorldgaugeError(
-            f"The NLL is shaped {tuple(reconstruction.shape)} and the KL {tuple(divergence.shape)}. Set "
-            "event_dims so that each gives one number a sample: 3 for frames, 1 for a vector of latents."
-        )
-    return together(as_array(reconstruction, "nll"), as_array(divergence, "kl"))
 
 
 def _pair(posterior: Any, prior: Any) -> tuple[Distribution, Distribution]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -27,7 +27,7 @@ from ..distributions.warped import Warp, Warped
 from ..errors import WorldgaugeError
 from . import formulas
 from .driver import large_call, per_sample, summed
-from .inputs import density_of, distribution_of, target_of
+from .inputs import density_of, target_of
 
 
 def nll(dist: Any, target: Any) -> Array:
@@ -40,25 +40,6 @@ def entropy(dist: Any) -> Array:
     """−E log p, summed over each sample's event axes. That of a TwoHot is the entropy of its bin."""
     dist = density_of(dist, "dist")
     return per_sample(_entropy, (dist,), dist.batch_shape)
-
-
-class VarianceSplit(NamedTuple):
-    """The two parts of each element's variance, which sum to the whole."""
-
-    noise: Array
-    """The mean of the members' variances: what the ensemble takes to be the world's own randomness."""
-    disagreement: Array
-    """The variance of the members' means: what it does not know."""
-
-
-def variance_split(ensemble: Any) -> VarianceSplit:
-    """Split the variance of an ensemble, given as a Mixture or as a list of equally weighted members."""
-    dist = Mixture(ensemble) if isinstance(ensemble, list | tuple) else distribution_of(ensemble, "ensemble")
-    if not isinstance(dist, Mixture):
-        raise WorldgaugeError(f"`ensemble` must be a Mixture or a list of distributions, and is {dist!r}.")
-    return VarianceSplit(
-        *per_sample(Mixture.split_variance, (dist,), dist.choice.draw_shape, block_scale=0.25)
-    )
 
 
 def block_nll(dist: Distribution, target: Array) -> Array:

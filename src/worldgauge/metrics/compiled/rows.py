@@ -87,9 +87,8 @@ def _fused(
         width = short if short else any_width
         for row in range(0, sums.shape[1], _TILE // piece):
             rows = min(_TILE // piece, sums.shape[1] - row)
-            for start in range(
-                0, width, _TILE
-            ):  # More than once only for a row that is longer than the tile.
+            # More than once only for a row that is longer than the tile.
+            for start in range(0, width, _TILE):
                 length = short if short else min(_TILE, width - start)
                 if gapped:
                     for n in range(inputs):
@@ -100,9 +99,8 @@ def _fused(
                     if gapped:
                         values = staged[0, j], staged[1, j], staged[2, j], staged[3, j], staged[4, j]
                     else:
-                        i = np.uint64(
-                            row * width + start + j
-                        )  # Unsigned, or Numba tests for a negative index.
+                        # Unsigned, or Numba tests for a negative index.
+                        i = np.uint64(row * width + start + j)
                         values = a[i], b[i], c[i], d[i], e[i]
                     terms = _as_tuple(formula(*(values[:inputs] + forms)))
                     for k in range(outputs):

@@ -41,9 +41,8 @@ def _exponential(x: Any, less_one: bool) -> _Scalar:
     series = _fitted(lambda r: np.expm1(r) / r, 5 if x.bitwidth == 32 else 11, math.log(2) / 2)
     digits, bias = limits.nmant, limits.maxexp - 1
     low, high = f(math.log(limits.smallest_subnormal) - 1), f(math.log(limits.max) + 1)
-    rounder = f(
-        1.5 * 2**digits + 2 * bias
-    )  # Adding it leaves the nearest integer, twice biased, in the low bits.
+    # Adding it leaves the nearest integer, twice biased, in the low bits.
+    rounder = f(1.5 * 2**digits + 2 * bias)
     ln2_head, ln2_tail = f(0.693359375), f(-2.1219444005469058e-4)
 
     def exponential(x: Any) -> Any:
