@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, is_tensor, like, namespace, on_host, to_numpy, together
+from ..arrays import Array, as_array, is_tensor, like, namespace, on_host, to_numpy
 from ..errors import WorldgaugeError
 
 
@@ -23,15 +23,13 @@ def one_of(owner: str, **choices: Any) -> tuple[str, Any]:
 
 
 def paired(mean: Any, scale: Any, name: str) -> tuple[Array, Array]:
-    """A mean and a scale in one library, on one device. A bare number takes the precision of the other."""
+    """A mean and a scale in one library. A bare number takes the precision of the other."""
     if type(mean) is type(scale) is np.ndarray and mean.dtype.kind == scale.dtype.kind == "f":
         return mean, scale
     tensors = type(mean) is type(scale) and is_tensor(mean)
-    if tensors and mean.is_cpu == scale.is_cpu and mean.is_floating_point() and scale.is_floating_point():
+    if tensors and mean.is_floating_point() and scale.is_floating_point():
         return mean, scale
     first, second = as_array(mean, "mean"), as_array(scale, name)
-    if is_tensor(first) and is_tensor(second) and first.is_cpu != second.is_cpu:
-        first, second = together(first, second)
     if type(first) is np.ndarray and (type(second) is not np.ndarray or type(mean) in (int, float)):
         return like(first, second), second
     if type(scale) in (int, float) or (

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, drawn, like, namespace, quietly, widen
+from ..arrays import Array, drawn, like, namespace, on_gpu, quietly, together, widen
 from ..arrays.elementwise import exp, log, real, sqrt, where
 from .arguments import check_range, one_of, opening, paired, spread
 from .base import Distribution
@@ -45,6 +45,10 @@ class _LocationScale(Distribution):
                 opening(scale), name, "If it is a logarithm, exponentiate it, or use Normal's logvar=."
             )
         if mean.shape != scale.shape:
+            if on_gpu(mean) != on_gpu(
+                scale
+            ):  # PyTorch lets a lone number stay on the CPU, but not its views.
+                mean, scale = together(mean, scale)
             if mean.ndim == 0:
                 mean = namespace(mean).broadcast_to(mean, tuple(scale.shape))
             scale = spread(scale, mean.shape, name)
