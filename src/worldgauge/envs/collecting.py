@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from worldgauge.data.episodes import Episode, Episodes, fields_of
-from worldgauge.data.numbers import whole_number
 from worldgauge.envs.making import EnvLike, env_factory, is_instance
 from worldgauge.envs.policies import Actor, actor_factory
 from worldgauge.envs.simulator import Simulator
 from worldgauge.envs.spaces import stack
 from worldgauge.errors import DataError, WorldgaugeError
+from worldgauge.numbers import whole_number
 
 
 def collect(

@@ -5,8 +5,8 @@ from typing import Any
 
 from worldgauge.checks.study import Options
 from worldgauge.data.episodes import Episode, Episodes
-from worldgauge.data.numbers import number, whole_number
 from worldgauge.errors import DataError
+from worldgauge.numbers import number, whole_number
 
 MOST_PARTICLES = 100_000
 

@@ -11,9 +11,10 @@ from ..arrays.reductions import count_last, sum_last
 from ..distributions import Bernoulli, Categorical, Distribution, Mixture, Samples, as_distribution
 from ..distributions.discrete import one_hot
 from ..errors import WorldgaugeError
+from ..numbers import whole_number
 from . import formulas
 from .driver import per_sample, summed
-from .inputs import check_count, choice_of, distribution_of, elements_of, target_of
+from .inputs import choice_of, distribution_of, elements_of, target_of
 from .likelihood import checked_outcome
 from .ranks import pit
 
@@ -127,7 +128,7 @@ def ece(dist: Any, target: Any, *, bins: int = 10) -> float:
     probability of its most likely class. The last bin includes 1.
     """
     dist = _over_classes(dist).map(to_numpy).marginals()
-    check_count("bins", bins, 1)
+    whole_number("bins", bins)
 
     def claims(dist: Distribution, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         probs = dist.mean

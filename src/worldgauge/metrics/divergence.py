@@ -20,9 +20,10 @@ from ..distributions import (
     TwoHot,
 )
 from ..errors import WorldgaugeError
+from ..numbers import whole_number
 from . import formulas
 from .driver import large_call, per_sample, summed
-from .inputs import check_count, density_of, distribution_of, generator_of, target_of
+from .inputs import density_of, distribution_of, generator_of, target_of
 from .likelihood import block_nll, log_diagonal, over_parts, with_hard_rows_redone
 from .point import mean_of
 
@@ -61,7 +62,7 @@ def kl_monte_carlo(
 ) -> MonteCarloKL:
     """The mean of log q(z) − log p(z) over `draws` draws z from the posterior q, for any two densities."""
     q, p = _pair(posterior, prior)
-    check_count("draws", draws, 2)
+    whole_number("draws", draws, least=2)
     if _outcomes(q) != _outcomes(p):
         raise WorldgaugeError(
             f"{q!r} and {p!r} have no KL: one is discrete where the other is continuous, or their classes or "

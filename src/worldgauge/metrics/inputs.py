@@ -75,11 +75,6 @@ def mask_of(mask: Any) -> Array:
     return mask
 
 
-def check_count(name: str, value: Any, least: int) -> None:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise WorldgaugeError(f"{name}={value!r} must be a whole number from {least} up.")
-
-
 def share_of(name: str, value: Any, remedy: str = "") -> float:
     """One number from 0 to 1, as a Python float, which promotes no array."""
     number = to_numpy(as_array(value, name))

@@ -22,9 +22,10 @@ from ..distributions import (
 )
 from ..distributions.warped import Warp, Warped
 from ..errors import WorldgaugeError
+from ..numbers import whole_number
 from . import formulas
 from .driver import large_call, per_sample, summed
-from .inputs import check_count, choice_of, forecast_of, generator_of, target_of
+from .inputs import choice_of, forecast_of, generator_of, target_of
 from .likelihood import checked_outcome
 from .point import mean_of
 
@@ -78,7 +79,7 @@ def energy_score(
         return per_sample(_distance, inputs, dist.batch_shape)
     if isinstance(dist, Samples):
         return per_sample(partial(_energy, estimator=estimator), inputs, dist.batch_shape)
-    check_count("draws", draws, 2)
+    whole_number("draws", draws, least=2)
     rng = generator_of(seed)
 
     def score(dist: Distribution, target: Array) -> Array:

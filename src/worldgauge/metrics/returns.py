@@ -7,8 +7,9 @@ import numpy as np
 from ..arrays import Array, as_array, like, namespace
 from ..distributions.arguments import check_range
 from ..errors import WorldgaugeError
+from ..numbers import whole_number
 from .driver import per_sample
-from .inputs import check_count, matching, share_of
+from .inputs import matching, share_of
 
 _ONE_DISCOUNT = "Pass a chance of continuing for each step as terminated=1 − chance."
 
@@ -23,7 +24,7 @@ def n_step_returns(
     be a probability. At `truncated` and at the array's end, the return bootstraps. A single True or False
     speaks of the last transition.
     """
-    check_count("n", n, 1)
+    whole_number("n", n)
     discount = share_of("discount", discount, _ONE_DISCOUNT)
 
     def score(reward: Array, next_value: Array, terminated: Array, truncated: Array) -> Array:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from worldgauge.data.numbers import number, whole_number
+from worldgauge.numbers import number, whole_number
 
 
 def require_counts(record: Any, *names: str, least: int = 1, most: int = 10**6) -> None:

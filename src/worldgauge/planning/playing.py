@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from worldgauge.data.episodes import Episode, Episodes
-from worldgauge.data.numbers import whole_number
 from worldgauge.envs.making import EnvLike, env_factory
 from worldgauge.envs.simulator import Simulator
 from worldgauge.envs.spaces import map_obs, stack
 from worldgauge.errors import WorldgaugeError
+from worldgauge.numbers import whole_number
 from worldgauge.planning.objectives import as_objective
 from worldgauge.planning.problem import BATCH, Plan, Planner, Position, Problem
 from worldgauge.planning.space import ActionSpace
