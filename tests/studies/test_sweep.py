@@ -47,7 +47,7 @@ def test_it_gives_the_numbers_of_separate_runs_for_little_more_than_one_runs_sim
     swept, steps = steps_of(lambda: wg.sweep(candidates, Counted, out=tmp_path, **settings))
     pd.testing.assert_frame_equal(swept.reports()["c"].table(), alone.table())
     assert swept.reports()["c"].data == alone.data
-    assert steps < 1.7 * steps_alone
+    assert steps < 1.2 * steps_alone
     assert ["ignores-actions" in row.findings for row in swept.rows] == [True, False, False]
 
 

@@ -74,7 +74,8 @@ class Particles:
         if self.count == 1:
             return grouped[:, 0]
         xp, grouped = namespace(grouped), self._of_living(grouped, np.inf)
-        least = xp.min(grouped, axis=1)
+        # NumPy is many times as quick along the first axis as along one that a short axis follows.
+        least = xp.min(grouped, axis=1) if on_gpu(grouped) else grouped.swapaxes(0, 1).copy().min(0)
         mixed = least - xp.log(self.mean(xp.exp(least[:, None] - grouped)))
         return xp.where(xp.isinf(least), least, mixed)
 

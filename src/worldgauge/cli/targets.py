@@ -1,18 +1,16 @@
 """Finding what the command line points at: `file.py:name`, `package.module:name`, or a saved model."""
 
-import importlib
-import importlib.util
 import inspect
 import sys
-from functools import cache, reduce
+from functools import cache
 from pathlib import Path
-from types import ModuleType
 from typing import Annotated, Any
 
 import typer
 
 from worldgauge import adapters, zoo
 from worldgauge.errors import ModelError, WorldgaugeError
+from worldgauge.importing import Importer
 
 Model = Annotated[
     str,
@@ -38,17 +36,7 @@ def names_an_object(target: str) -> bool:
 
 
 def load_object(target: str) -> Any:
-    place, _, name = target.rpartition(":")
-    if not place or not all(part.isidentifier() for part in name.split(".")):
-        raise WorldgaugeError(f"{target!r} names no object. Write it as file.py:name or package.module:name.")
-    module = _module(place, Path.cwd())
-    try:
-        return reduce(getattr, name.split("."), module)
-    except AttributeError:
-        own = [key for key, value in vars(module).items() if key[0] != "_" and not inspect.ismodule(value)]
-        raise WorldgaugeError(
-            f"{place} has no {name!r}. It has: {', '.join(own[-20:]) or 'nothing'}."
-        ) from None
+    return _importer(Path.cwd()).find(target)
 
 
 def load_model_and_env(target: str, env: str | None, has_data: bool) -> tuple[Any, Any]:
@@ -122,25 +110,4 @@ def load_env(target: str | None) -> Any:
     return load_object(target) if target and target.rpartition(":")[0].endswith(".py") else target
 
 
-@cache
-def _module(place: str, folder: Path) -> ModuleType:
-    """A file runs once, however many options name it. The same name is another file in another `folder`."""
-    path = Path(place)
-    is_file = path.suffix == ".py"
-    if is_file and not path.is_file():
-        raise WorldgaugeError(f"There is no file {place}. Check the path, which starts from {folder}.")
-    # As with `python file.py`, it can import what lies beside it.
-    sys.path[:0] = [str(path.parent.resolve())] * is_file + [str(folder)]
-    try:
-        if not is_file:
-            return importlib.import_module(place)
-        name = path.stem if path.stem not in sys.modules else f"{path.stem}_{len(sys.modules)}"
-        spec = importlib.util.spec_from_file_location(name, path)
-        assert spec is not None and spec.loader is not None  # noqa: PT018
-        sys.modules[name] = module = importlib.util.module_from_spec(spec)
-        spec.loader.exec_module(module)
-        # Workers get its objects as they are now, instead of running the file again.
-        importlib.import_module("cloudpickle").register_pickle_by_value(module)
-    except Exception as error:
-        raise ModelError(f"Importing {place} raised {type(error).__name__}: {error}") from error
-    return module
+_importer = cache(Importer)

@@ -43,7 +43,10 @@ class Brancher:
 
     def __init__(self, env: EnvLike) -> None:
         self._make, self._memory = env_factory(env), memory_of(env)
-        self._simulator = self.new_simulator()
+        if self._memory and self._memory.simulator:
+            self._simulator, self._memory.simulator = self._memory.simulator, None
+        else:
+            self._simulator = self.new_simulator()
         self.name = self._simulator.name
         self.actions = self._simulator.actions
         self.max_steps = self._simulator.max_steps
@@ -68,7 +71,10 @@ class Brancher:
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.close()
+        if self._memory and not self._memory.simulator and self.method == "copy" and not any(error):
+            self._memory.simulator = self._simulator
+        else:
+            self.close()
 
     def cost(self, step: float, horizon: int) -> float:
         """The simulator steps that a branch of `horizon` actions takes, from `step` steps into an episode."""
@@ -109,6 +115,9 @@ class Brancher:
                 f"its actions have shape {episode.action.shape[1:]}, and {self.name}'s {self.actions.shape}"
             )
         end = len(episode) if until is None else min(len(episode), max([until, *wanted]))
+        known = self._memory.replays.setdefault(episode, {}) if self._memory else {}
+        if (key := (self._simulator, self.method, end, tolerance, *wanted)) in known:
+            return known[key]
         actions = episode.action[:end].astype(self.actions.dtype)
         # A shaped reward magnifies small differences of state: LunarLander's by 100.
         reward_gap = 0.0 if episode.reward is None else 10 * tolerance * float(np.abs(episode.reward).max())
@@ -129,7 +138,10 @@ class Brancher:
                     again = self._play_from(snapshot, actions[step : step + _STEPS_CHECKED], None)
                     if found := first_difference(again, outcomes[step + 1 :]):
                         self._slow_down(found)
-        return [taken[step] for step in wanted]
+        snapshots = [taken[step] for step in wanted]
+        if self.method == key[1] == "copy":
+            known[key] = snapshots
+        return snapshots
 
     def unreplayable(self, episodes: Sequence[Episode], *, tolerance: float = TOLERANCE) -> dict[int, str]:
         """The index of each episode that cannot be branched, and why."""

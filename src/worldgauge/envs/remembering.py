@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from worldgauge.data.episodes import fields_of
+from worldgauge.data.episodes import Episode, fields_of
 from worldgauge.envs.snapshots import Branches, Snapshot
 
 MOST_BYTES = 512 * 2**20
@@ -23,6 +24,9 @@ class Memory:
     run: int = 0
     recalled: int = 0
     """Both count the simulator's steps."""
+    simulator: Any = None
+    """Handed on from each Brancher to the next, so that the snapshots in `replays` can still be restored."""
+    replays: WeakKeyDictionary[Episode, dict[Any, list[Snapshot]]] = field(default_factory=WeakKeyDictionary)
     _bytes: int = 0
     _branches: dict[bytes, Branches] = field(default_factory=dict)
 
@@ -58,6 +62,8 @@ def remembering(env: Any) -> Iterator[Memory]:
         yield memory
     finally:
         _current.reset(token)
+        if memory.simulator:
+            memory.simulator.close()
 
 
 def memory_of(env: Any) -> Memory | None:

@@ -10,7 +10,8 @@ import numpy as np
 from worldgauge.data.episodes import Episodes
 from worldgauge.errors import ModelError
 from worldgauge.evaluation.arguments import whole_number
-from worldgauge.evaluation.inputs import ModelSteps, select_episodes
+from worldgauge.evaluation.inputs import select_episodes
+from worldgauge.evaluation.steps import ModelSteps
 from worldgauge.rollout.conformance import WINDOWS, Watched, find_problems
 from worldgauge.rollout.frame_skip import skip_frames
 from worldgauge.rollout.runner import Runner, check_methods

@@ -1,7 +1,6 @@
-"""The episodes to evaluate on, and the steps that a model counts them in."""
+"""The episodes to evaluate on."""
 
 import itertools
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,40 +14,6 @@ from worldgauge.models.recalibrated import Recalibrated
 from worldgauge.report.progress import Progress
 
 EPISODES = 30
-HORIZON = 25
-
-
-@dataclass(frozen=True)
-class ModelSteps:
-    skip: int
-    """The environment's steps in one of the model's. The rest are in the model's."""
-    horizon: int
-    context: int
-    stride: int | None
-
-    @classmethod
-    def of(
-        cls, model: Any, horizon: int | None, context: int | None, stride: int | None = None
-    ) -> "ModelSteps":
-        skip = whole_number("The model's frame_skip", _declared(model, "frame_skip"))
-        ahead = max(1, HORIZON // skip) if horizon is None else in_model_steps("horizon", horizon, skip)
-        stride = None if stride is None else in_model_steps("stride", stride, skip)
-        context = whole_number("context", _declared(model, "context") if context is None else context)
-        return cls(skip, ahead, context, stride)
-
-
-def in_model_steps(name: str, steps: int, skip: int) -> int:
-    """From a setting in the environment's steps."""
-    if whole_number(name, steps) % skip:
-        raise WorldgaugeError(
-            f"{name} is {steps}, but the model takes {skip} steps at once. Give a multiple of {skip}."
-        )
-    return int(steps) // skip
-
-
-def _declared(model: Any, name: str) -> Any:
-    value = getattr(model, name, None)
-    return 1 if value is None else value
 
 
 class Selection(NamedTuple):

@@ -15,9 +15,11 @@ from worldgauge.data.episodes import Episodes
 from worldgauge.errors import ModelError
 from worldgauge.evaluation.arguments import MOST_PARTICLES, checked_options, number, whole_number
 from worldgauge.evaluation.assembly import assemble, describe, settings_of
-from worldgauge.evaluation.inputs import ModelSteps, select_episodes
+from worldgauge.evaluation.inputs import select_episodes
+from worldgauge.evaluation.names import name_of_env, name_of_model
 from worldgauge.evaluation.recalibration import add_calibration_before
 from worldgauge.evaluation.schedule import live_study
+from worldgauge.evaluation.steps import ModelSteps
 from worldgauge.models.recalibrated import Recalibrated
 from worldgauge.report.progress import progress_bars
 from worldgauge.report.report import Report
@@ -98,7 +100,7 @@ def evaluate(
     steps = ModelSteps.of(model, horizon, context, stride)
     particles = None if particles is None else whole_number("particles", particles, most=MOST_PARTICLES)
     batch = None if batch is None else whole_number("batch", batch)
-    env_name = None if env is None else _env_name(env)
+    env_name = None if env is None else name_of_env(env)
 
     with ExitStack() as stack:
         journal = None if out is None else stack.enter_context(open_journal(Path(out).expanduser()))
@@ -138,7 +140,9 @@ def evaluate(
             "model_seconds": runner.seconds,
             "workers": max(1, len(hired)),
         }
-        report = assemble(_name(model) if name is None else str(name), results, settings, described, timing)
+        report = assemble(
+            name_of_model(model) if name is None else str(name), results, settings, described, timing
+        )
         if journal:
             journal.finish(report)
     return report
@@ -194,18 +198,3 @@ def _run(
             3,
         )
     return study, results
-
-
-def _env_name(env: Any) -> str:
-    from worldgauge.envs.making import env_factory, env_name
-
-    env_factory(env)  # refuses an unknown id, also where no check needed it
-    return env_name(env)
-
-
-def _name(model: Any) -> str:
-    """Its `name`, or that of the function or class inside our wrappers."""
-    while not isinstance(getattr(model, "name", None), str) and hasattr(model, "__wrapped__"):
-        model = model.__wrapped__
-    name = getattr(model, "name", None)
-    return name if isinstance(name, str) else getattr(model, "__name__", type(model).__name__)

@@ -11,9 +11,10 @@ from worldgauge.checks.results import MODEL
 from worldgauge.data.episodes import Episodes
 from worldgauge.errors import WorldgaugeError
 from worldgauge.evaluation.arguments import whole_number
-from worldgauge.evaluation.inputs import ModelSteps, select_episodes
+from worldgauge.evaluation.inputs import select_episodes
 from worldgauge.evaluation.live import evaluate
 from worldgauge.evaluation.schedule import default_stride
+from worldgauge.evaluation.steps import ModelSteps
 from worldgauge.report.report import Report
 from worldgauge.report.selecting import few_steps
 from worldgauge.running.isolation import isolated

@@ -20,8 +20,9 @@ from worldgauge.data.episodes import Episodes, fields_of
 from worldgauge.distributions import Bernoulli, Categorical, Distribution, concatenate
 from worldgauge.errors import ModelError
 from worldgauge.evaluation.arguments import whole_number
-from worldgauge.evaluation.inputs import ModelSteps, select_episodes
+from worldgauge.evaluation.inputs import select_episodes
 from worldgauge.evaluation.schedule import live_study
+from worldgauge.evaluation.steps import ModelSteps
 from worldgauge.metrics.recalibration import VarianceFactor
 from worldgauge.models.recalibrated import Correction, Recalibrated
 from worldgauge.rollout.engine import roll_out

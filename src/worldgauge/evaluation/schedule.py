@@ -7,7 +7,8 @@ import numpy as np
 
 from worldgauge.checks.study import Options, Study, World, no_progress
 from worldgauge.data.episodes import Episodes
-from worldgauge.evaluation.inputs import ModelSteps, Selection
+from worldgauge.evaluation.inputs import Selection
+from worldgauge.evaluation.steps import ModelSteps
 from worldgauge.report.progress import Progress
 from worldgauge.rollout.blocks import Block, obs_size
 from worldgauge.rollout.engine import Schedule, roll_out

@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -11,8 +11,7 @@ from rich.text import Text
 from worldgauge.report import summary
 from worldgauge.report.headlines import MOST, Headline, headlines
 from worldgauge.report.report import Report
-from worldgauge.report.wording import printable, shortened, value_and_interval
-from worldgauge.stats.estimate import Estimate
+from worldgauge.report.wording import by_reason, printable, shortened, shown, value_and_interval
 
 WIDTH = 100
 SCREEN = 40
@@ -22,15 +21,26 @@ STYLES = {"found": "bold red", "undecided": "yellow", "withheld": "yellow", "cle
 _GUTTER = 15
 
 
+Lines = Callable[["Screen"], Iterable[Text]]
+
+
 def as_text(report: Report) -> str:
-    """Plain text, which standard output can encode."""
-    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-    return "\n".join(line.plain for line in Screen(WIDTH, encoding).of(report))
+    return plain_text(lambda screen: screen.of(report))
 
 
 def print_report(report: Report, console: Console | None = None) -> None:
+    print_lines(lambda screen: screen.of(report), console)
+
+
+def plain_text(lines: Lines) -> str:
+    """With no colour, and such that standard output can encode it."""
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return "\n".join(line.plain for line in lines(Screen(WIDTH, encoding)))
+
+
+def print_lines(lines: Lines, console: Console | None = None) -> None:
     console = console or Console()
-    for line in Screen(min(console.width, WIDTH), console.encoding).of(report):
+    for line in lines(Screen(min(console.width, WIDTH), console.encoding)):
         console.print(line, soft_wrap=True)
 
 
@@ -80,8 +90,8 @@ class Screen:
         yield Text()
         for label, entries in self._entries(report, detail):
             for position, entry in enumerate(entries):
-                shown = "" if position else label
-                yield from self.paragraph(self.text(entry), shown, STYLES.get(label, "bold"), _GUTTER)
+                said = "" if position else label
+                yield from self.paragraph(self.text(entry), said, STYLES.get(label, "bold"), _GUTTER)
 
     def _entries(self, report: Report, detail: int) -> Iterator[tuple[str, list[str]]]:
         said: dict[str, str] = {}
@@ -108,7 +118,7 @@ class Screen:
         cells = [["measure", "step", "model [95% interval]", "best baseline"]]
         for row in rows:
             step = "" if row.step is None else str(row.step)
-            cells.append([row.name, step, _estimate(row.model), f"{_estimate(row.beside)} {row.baseline}"])
+            cells.append([row.name, step, shown(row.model), f"{shown(row.beside)} {row.baseline}"])
         texts = [[self.text(cell) for cell in row] for row in cells]
         widths = [max(cell_len(row[column].plain) for row in texts) + 2 for column in range(3)]
         lines = [Text()]
@@ -131,18 +141,10 @@ class Screen:
         return lines
 
 
-def _estimate(estimate: Estimate | None) -> str:
-    return " ".join(value_and_interval(estimate)).strip() if estimate else ""
-
-
 def _grouped(pairs: Iterable[tuple[str, object]], form: str) -> list[str]:
     """Names that share a reason, together."""
-    groups: dict[object, list[str]] = {}
-    for name, reason in pairs:
-        groups.setdefault(reason, []).append(name)
     return [
-        form.format(names=", ".join(names), reason=reason) if reason else ", ".join(names)
-        for reason, names in groups.items()
+        form.format(names=names, reason=reason) if reason else names for names, reason in by_reason(pairs)
     ]
 
 

@@ -2,7 +2,8 @@
 
 import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 from worldgauge.checks.results import Series
 from worldgauge.stats.estimate import Estimate
@@ -48,6 +49,18 @@ def value_and_interval(estimate: Estimate) -> tuple[str, str]:
         return number(value), ""
     digits = next((d for d in (3, 4, 5) if number(low, d) != number(high, d)), 3)
     return number(value, digits), f"[{number(low, digits)}, {number(high, digits)}]"
+
+
+def shown(estimate: Estimate | None) -> str:
+    return " ".join(value_and_interval(estimate)).strip() if estimate else ""
+
+
+def by_reason(pairs: Iterable[tuple[str, Any]]) -> list[tuple[str, Any]]:
+    """From names and their reasons: the names that share each reason, and that reason."""
+    groups: dict[Any, list[str]] = {}
+    for name, reason in pairs:
+        groups.setdefault(reason, []).append(name)
+    return [(", ".join(names), reason) for reason, names in groups.items()]
 
 
 def counted(count: int, noun: str) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 
 from worldgauge.data.access import natural_order
 from worldgauge.errors import ModelError, WorldgaugeError
-from worldgauge.evaluation.live import _name
+from worldgauge.evaluation.names import name_of_model
 
 Roster = dict[str, Callable[[], Any]]
 Load = Callable[[Path], Any] | None
@@ -50,7 +50,7 @@ def names_of(entries: list[Any]) -> list[str]:
         paths = [Path(entry).expanduser().absolute() for entry in entries]
         common = os.path.commonpath([path.parent for path in paths])
         return [path.relative_to(common).as_posix() for path in paths]
-    names = [_name(entry) for entry in entries]
+    names = [name_of_model(entry) for entry in entries]
     return names if len(set(names)) == len(names) else [f"{name}-{at}" for at, name in enumerate(names)]
 
 

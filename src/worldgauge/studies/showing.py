@@ -2,22 +2,18 @@
 
 import json
 import os
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
 from rich.text import Text
 
 from worldgauge.errors import DataError
 from worldgauge.files import atomic_write, require_new
-from worldgauge.report.storage import _plain
-from worldgauge.report.terminal import WIDTH, Screen
-from worldgauge.report.wording import value_and_interval
-from worldgauge.stats.estimate import Estimate
+from worldgauge.report.plain import to_plain
+from worldgauge.report.terminal import Screen, plain_text, print_lines
 
 STYLES = {
     **dict.fromkeys(("worse", "gained", "refuted", "moved", "failed", "stable"), "bold red"),
@@ -36,13 +32,10 @@ class Shown(ABC):
 
     def print(self) -> None:
         """As `print`, in colour and at the terminal's width."""
-        console = Console()
-        for line in self._lines(Screen(min(console.width, WIDTH), console.encoding)):
-            console.print(line, soft_wrap=True)
+        print_lines(self._lines)
 
     def __repr__(self) -> str:
-        encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
-        return "\n".join(line.plain for line in self._lines(Screen(WIDTH, encoding)))
+        return plain_text(self._lines)
 
     def _repr_html_(self) -> str:
         from worldgauge.report.markup import framed
@@ -52,7 +45,7 @@ class Shown(ABC):
 
 def as_json(version: int, content: Mapping[str, Any]) -> str:
     """Strict JSON, with NaN and the infinities as in a report."""
-    return json.dumps({"format": version, **_plain(dict(content))}, allow_nan=False)
+    return json.dumps({"format": version, **to_plain(dict(content))}, allow_nan=False)
 
 
 @contextmanager
@@ -90,10 +83,6 @@ def save_new(folder: str | os.PathLike[str], files: Mapping[str, str]) -> Path:
     return folder
 
 
-def shown(estimate: Estimate) -> str:
-    return " ".join(value_and_interval(estimate)).strip()
-
-
 def opening(
     screen: Screen, title: str, scope: Sequence[str], conclusion: tuple[str, str], style: str = "bold"
 ) -> Iterator[Text]:
@@ -126,11 +115,3 @@ def remarks(screen: Screen, entries: Sequence[tuple[str, str]]) -> Iterator[Text
             yield Text()
         said = "" if position and entries[position - 1][0] == label else label
         yield from screen.paragraph(screen.text(text), said, STYLES.get(label, "bold"), 11)
-
-
-def by_reason(left_out: Mapping[str, str]) -> list[tuple[str, str]]:
-    """The names that share each reason, and that reason."""
-    groups: dict[str, list[str]] = {}
-    for name, reason in left_out.items():
-        groups.setdefault(reason, []).append(name)
-    return [(", ".join(names), reason) for reason, names in groups.items()]

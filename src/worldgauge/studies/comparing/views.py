@@ -10,9 +10,9 @@ from rich.text import Text
 from worldgauge.report import summary, tables
 from worldgauge.report.figures import Chart
 from worldgauge.report.terminal import Screen
-from worldgauge.report.wording import counted, listed, number, shortened, slice_name
+from worldgauge.report.wording import by_reason, counted, listed, number, shortened, shown, slice_name
 from worldgauge.studies.comparing.changes import STANDINGS, Change, Pair
-from worldgauge.studies.showing import by_reason, columns, opening, remarks, shown
+from worldgauge.studies.showing import columns, opening, remarks
 
 if TYPE_CHECKING:
     from worldgauge.studies.comparing.comparison import Comparison
@@ -97,7 +97,9 @@ def lines(comparison: "Comparison", screen: Screen) -> Iterator[Text]:
     ]
     if same := [change.measure for change in comparison._headlines if change.standing == "same"]:
         entries.append(("same", listed(same, 40)))
-    entries += [("left out", f"{names}: {reason}") for names, reason in by_reason(comparison.left_out)]
+    entries += [
+        ("left out", f"{names}: {reason}") for names, reason in by_reason(comparison.left_out.items())
+    ]
     yield from remarks(
         screen, [*entries, *(("note", note) for note in (leaning(comparison), basis(comparison)) if note)]
     )
@@ -122,7 +124,7 @@ def page(comparison: "Comparison") -> str:
         faults=FAULTS,
         charts=_charts(comparison),
         measures=[(name, meanings.get(name), *_tables(pairs, unit)) for name, pairs in by_name.items()],
-        left_out=by_reason(comparison.left_out),
+        left_out=by_reason(comparison.left_out.items()),
     )
 
 

@@ -8,8 +8,8 @@ from rich.text import Text
 
 from worldgauge.report.figures import Chart
 from worldgauge.report.terminal import Screen
-from worldgauge.report.wording import counted, listed, shortened
-from worldgauge.studies.showing import by_reason, columns, opening, remarks, shown
+from worldgauge.report.wording import by_reason, counted, listed, shortened, shown
+from worldgauge.studies.showing import columns, opening, remarks
 
 if TYPE_CHECKING:
     from worldgauge.studies.correlating.correlation import Correlations, Predictor
@@ -73,7 +73,7 @@ def lines(result: "Correlations", screen: Screen) -> Iterator[Text]:
     entries = [("note", note) for note in notes(result)]
     if (more := len(result.predictors) - MOST_LINES) > 0:
         entries.append(("note", f"The page has {counted(more, 'weaker measure')}."))
-    entries += [("left out", f"{names}: {reason}") for names, reason in by_reason(result.left_out)]
+    entries += [("left out", f"{names}: {reason}") for names, reason in by_reason(result.left_out.items())]
     yield from remarks(screen, entries)
 
 
@@ -88,7 +88,7 @@ def page(result: "Correlations") -> str:
         notes=notes(result),
         rows=[(each, choice(each)) for each in result.predictors],
         charts=_charts(result),
-        left_out=by_reason(result.left_out),
+        left_out=by_reason(result.left_out.items()),
     )
 
 

@@ -1,10 +1,9 @@
 """The words of a diagnosis: what an intervention won, and the smallest change to try."""
 
-from worldgauge.report.wording import number
+from worldgauge.report.wording import number, shown
 from worldgauge.studies.diagnosis.effects import Effect
 from worldgauge.studies.diagnosis.inquiry import Part
 from worldgauge.studies.diagnosis.results import percent
-from worldgauge.studies.showing import shown
 
 NO_HEAD = {
     "dynamics": "The model predicts no observation or latent, and no plan could be scored in the simulator.",

@@ -9,7 +9,7 @@ from typing import Any
 from rich.text import Text
 
 from worldgauge.files import stored_file
-from worldgauge.report.storage import _estimate, _number
+from worldgauge.report.plain import read_estimate, read_number
 from worldgauge.report.terminal import Screen
 from worldgauge.stats.estimate import Estimate
 from worldgauge.studies.diagnosis import drafting, views
@@ -97,14 +97,14 @@ def load_diagnosis(path: str | os.PathLike[str]) -> Diagnosis:
             ],
             [Tie(**each) for each in stored["not_told_apart"]],
             list(map(_intervention, stored["lost"])),
-            {who: _estimate(each) for who, each in stored["returns"].items()},
+            {who: read_estimate(each) for who, each in stored["returns"].items()},
             *(stored[name] for name in ("notes", "settings", "sources")),
         )
 
 
 def _intervention(stored: dict[str, Any]) -> Intervention:
     estimates: dict[str, Any] = {
-        name: stored[name] and _estimate(stored[name]) for name in ("lost", "won", "share")
+        name: stored[name] and read_estimate(stored[name]) for name in ("lost", "won", "share")
     }
-    estimates["margin"] = _number(stored["margin"])
+    estimates["margin"] = read_number(stored["margin"])
     return Intervention(**stored | estimates)

@@ -23,9 +23,10 @@ from worldgauge.envs.making import env_factory, env_id
 from worldgauge.envs.simulator import Simulator
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.evaluation.arguments import as_episodes, number, whole_number
-from worldgauge.evaluation.inputs import EPISODES, ModelSteps, Selection, require_same_shapes, select_episodes
-from worldgauge.evaluation.live import _env_name, _name
+from worldgauge.evaluation.inputs import EPISODES, Selection, require_same_shapes, select_episodes
+from worldgauge.evaluation.names import name_of_env, name_of_model
 from worldgauge.evaluation.schedule import live_study
+from worldgauge.evaluation.steps import ModelSteps
 from worldgauge.files import require_new
 from worldgauge.planning import Control
 from worldgauge.planning.settings import as_control
@@ -124,7 +125,7 @@ def diagnose(
         "discount": options.discount if discount_given else None,
     }
     diagnosis = Diagnosis(
-        _name(model) if name is None else str(name),
+        name_of_model(model) if name is None else str(name),
         explained.explanations,
         explained.ties,
         [each.recorded() for each in totals if each],
@@ -146,7 +147,7 @@ def _settings(inquiry: Inquiry) -> dict[str, Any]:
     acting = games if games and games.acts else None
     truth = games.matched if games and inquiry.lost_episodes else None
     return {
-        "env": study.world.env and _env_name(study.world.env),
+        "env": study.world.env and name_of_env(study.world.env),
         "planner": acting and in_words(acting.run.planner),
         "planned_episodes": len(acting.played.episodes) if acting else 0,
         "uses_value": bool(games and games.arena.uses_value),

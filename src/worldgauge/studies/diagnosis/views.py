@@ -7,10 +7,10 @@ from rich.text import Text
 
 from worldgauge.report.figures import Chart
 from worldgauge.report.terminal import Screen
-from worldgauge.report.wording import counted, number, shortened
+from worldgauge.report.wording import counted, number, shortened, shown
 from worldgauge.studies.diagnosis import drafting
 from worldgauge.studies.diagnosis.results import percent
-from worldgauge.studies.showing import STYLES, opening, shown
+from worldgauge.studies.showing import STYLES, opening
 
 if TYPE_CHECKING:
     from worldgauge.studies.diagnosis.diagnosis import Diagnosis

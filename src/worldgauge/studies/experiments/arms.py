@@ -1,23 +1,20 @@
 """From an experiment's text to the functions, episodes and settings that it names."""
 
 import hashlib
-import importlib
 import inspect
-import sys
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from functools import reduce
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from worldgauge.checks import suite
 from worldgauge.data.episodes import Episodes
 from worldgauge.data.loading import load_episodes
 from worldgauge.envs.making import env_factory
-from worldgauge.errors import ModelError, WorldgaugeError
+from worldgauge.errors import WorldgaugeError
 from worldgauge.evaluation.arguments import as_episodes
 from worldgauge.evaluation.playing import play_for
+from worldgauge.importing import Importer
 from worldgauge.studies.experiments.plan import ARMS, SETTINGS, Experiment
 
 Arm = Callable[[int], Any]
@@ -29,9 +26,9 @@ class Setup:
     def __init__(
         self, plan: Experiment, folder: Path, arms: Mapping[str, Arm | None], extra: Mapping[str, Any]
     ) -> None:
-        self._folder, self._modules = folder, dict[str, ModuleType]()
-        self.inputs: dict[str, str] = {}
-        """Hashes of what the runs depend on beyond the plan."""
+        self._folder, self._importer = folder, Importer(folder)
+        self.inputs = self._importer.hashes
+        """Hashes of what the runs depend on beyond the plan: the files that are run, and what is added here."""
         suite.require_known("setting", list(extra), SETTINGS)
         given = [*extra, *(name for name in ARMS if arms[name] is not None)]
         if twice := [name for name in given if name in plan.evaluate or name in plan.arms]:
@@ -63,7 +60,7 @@ class Setup:
     def _arm(self, name: str, function: Arm | None, target: str | None) -> Arm:
         if function is None and target is None:
             raise WorldgaugeError(f'There is no {name} arm. Under [arms], write {name} = "file.py:function".')
-        arm = self._object(target) if target is not None else function
+        arm = self._importer.find(target) if target is not None else function
         try:
             inspect.signature(arm).bind(0)  # type: ignore[arg-type]
         except TypeError:
@@ -87,41 +84,7 @@ class Setup:
             return load_episodes(self._folder / Path(options.pop("path")).expanduser(), **options)
         # Gymnasium has its own `module:Id` form, so for an environment only a .py file is ours.
         mark = ".py:" if name == "env" else ":"
-        return self._object(value) if isinstance(value, str) and mark in value else value
-
-    def _object(self, target: str) -> Any:
-        place, _, name = target.rpartition(":")
-        if not place:
-            raise WorldgaugeError(
-                f"{target!r} names no object. Write it as file.py:name or package.module:name."
-            )
-        if place not in self._modules:
-            self._modules[place] = self._import(place)
-        try:
-            return reduce(getattr, name.split("."), self._modules[place])
-        except AttributeError:
-            raise WorldgaugeError(f"{place} has no {name!r}. Check the name.") from None
-
-    def _import(self, place: str) -> ModuleType:
-        file = self._folder / place
-        if file.suffix == ".py" and not file.is_file():
-            raise WorldgaugeError(f"There is no file {file}. Paths start from the experiment's folder.")
-        # As with `python file.py`, it can import what lies beside it.
-        beside = str((file.parent if file.suffix == ".py" else self._folder).resolve())
-        sys.path[:0] = [beside] * (beside not in sys.path)
-        try:
-            if file.suffix != ".py":
-                return importlib.import_module(place)
-            code = file.read_bytes()
-            self.inputs[place] = hashlib.sha256(code).hexdigest()
-            name = file.stem if file.stem not in sys.modules else f"{file.stem}_{len(sys.modules)}"
-            sys.modules[name] = module = ModuleType(name)
-            module.__file__ = str(file)
-            exec(compile(code, file, "exec"), vars(module))  # the very bytes that were hashed
-            importlib.import_module("cloudpickle").register_pickle_by_value(module)  # for workers
-        except Exception as error:
-            raise ModelError(f"Importing {place} raised {type(error).__name__}: {error}") from error
-        return module
+        return self._importer.find(value) if isinstance(value, str) and mark in value else value
 
 
 def _checks_for(plan: Experiment) -> list[str]:

@@ -15,8 +15,9 @@ from worldgauge.data.episodes import Episode, Episodes
 from worldgauge.envs.spaces import map_obs
 from worldgauge.errors import WorldgaugeError
 from worldgauge.evaluation.arguments import MOST_PARTICLES, whole_number
-from worldgauge.evaluation.inputs import ModelSteps, Selection
+from worldgauge.evaluation.inputs import Selection
 from worldgauge.evaluation.schedule import live_study
+from worldgauge.evaluation.steps import ModelSteps
 from worldgauge.rollout.runner import Runner
 from worldgauge.studies.failures.regions import SHIFTED
 from worldgauge.studies.failures.starts import Gauge, Starts, read, require_head

@@ -20,9 +20,10 @@ from worldgauge.envs.branching import Brancher, NotReproducible
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.evaluation.arguments import MOST_PARTICLES, whole_number
 from worldgauge.evaluation.assembly import describe
-from worldgauge.evaluation.inputs import ModelSteps, in_model_steps, select_episodes
-from worldgauge.evaluation.live import _env_name, _name
+from worldgauge.evaluation.inputs import select_episodes
+from worldgauge.evaluation.names import name_of_env, name_of_model
 from worldgauge.evaluation.schedule import live_study
+from worldgauge.evaluation.steps import ModelSteps, in_model_steps
 from worldgauge.files import require_new
 from worldgauge.report.progress import progress_bars
 from worldgauge.report.summary import seen_in_training
@@ -149,7 +150,7 @@ def find_failures(
             regions
         )
     settings = {
-        "env": None if env is None else _env_name(env),
+        "env": None if env is None else name_of_env(env),
         "head": gauge.head,
         "dimension": dimension,
         "step": ahead * steps.skip,
@@ -159,7 +160,7 @@ def find_failures(
         "seed": seed,
     }
     result = Failures(
-        _name(model) if name is None else str(name),
+        name_of_model(model) if name is None else str(name),
         judged,
         rooted(held_out.mean(held_out.errors[:, column])).at(0, 0),
         settings,

@@ -11,7 +11,7 @@ from rich.text import Text
 from worldgauge.data.episodes import STEP_FIELDS, Episodes
 from worldgauge.data.loading import load_episodes
 from worldgauge.files import require_new, stored_file
-from worldgauge.report.storage import _estimate, _exhibit
+from worldgauge.report.plain import read_estimate, read_exhibit
 from worldgauge.report.terminal import Screen
 from worldgauge.stats.estimate import Estimate
 from worldgauge.studies.failures import views
@@ -122,19 +122,19 @@ def load_failures(path: str | os.PathLike[str]) -> Failures:
                 _test(each["held_out"]),
                 each["fresh"] and _test(each["fresh"]),
                 each["dimension"],
-                each["noise"] and _estimate(each["noise"]),
+                each["noise"] and read_estimate(each["noise"]),
                 [
-                    Example(**e | {"drawing": _exhibit(e["drawing"])}, episode=episodes.pop(0))
+                    Example(**e | {"drawing": read_exhibit(e["drawing"])}, episode=episodes.pop(0))
                     for e in each["examples"]
                 ],
-                _exhibit(each["profiles"]),
+                read_exhibit(each["profiles"]),
             )
             for each in stored["regions"]
         ]
         return Failures(
             stored["name"],
             regions,
-            _estimate(stored["error"]),
+            read_estimate(stored["error"]),
             stored["settings"],
             stored["data"],
             stored["notes"],
@@ -142,4 +142,4 @@ def load_failures(path: str | os.PathLike[str]) -> Failures:
 
 
 def _test(stored: dict[str, Any]) -> Test:
-    return Test(stored["outcome"], *(_estimate(stored[name]) for name in Test._fields[1:]))
+    return Test(stored["outcome"], *(read_estimate(stored[name]) for name in Test._fields[1:]))

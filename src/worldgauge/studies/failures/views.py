@@ -9,9 +9,9 @@ from rich.text import Text
 from worldgauge.checks.judging import NEGLIGIBLE
 from worldgauge.report.figures import Chart
 from worldgauge.report.terminal import Screen
-from worldgauge.report.wording import counted, listed, number, shortened
+from worldgauge.report.wording import counted, listed, number, shortened, shown
 from worldgauge.stats.estimate import Estimate
-from worldgauge.studies.showing import opening, remarks, shown
+from worldgauge.studies.showing import opening, remarks
 
 if TYPE_CHECKING:
     from worldgauge.studies.failures.confirming import Test

@@ -20,7 +20,7 @@ from worldgauge.envs.collecting import collect
 from worldgauge.errors import ModelError, WorldgaugeError
 from worldgauge.evaluation.arguments import number, whole_number
 from worldgauge.evaluation.inputs import Selection
-from worldgauge.evaluation.live import _env_name
+from worldgauge.evaluation.names import name_of_env
 from worldgauge.files import require_new
 from worldgauge.planning import Played
 from worldgauge.planning.settings import as_control
@@ -136,7 +136,7 @@ class _Contest:
             np.array(list(imagined.values()))[..., kept],
         )
         settings = {
-            "env": _env_name(study.world.env),
+            "env": name_of_env(study.world.env),
             "planner": in_words(allowance.planner),
             "episodes": allowance.budget.episodes,
             "max_steps": allowance.steps,

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from rich.text import Text
 
 from worldgauge.files import stored_file
-from worldgauge.report.storage import _estimate
+from worldgauge.report.plain import read_estimate
 from worldgauge.report.terminal import Screen
 from worldgauge.studies.ranking import views
 from worldgauge.studies.ranking.ordering import Entry
@@ -92,7 +92,7 @@ def load_ranking(path: str | os.PathLike[str]) -> Ranking:
     """Open what `rank_checkpoints` saved, given its folder."""
     with stored_json(stored_file(path, JSON), FORMAT, "ranking") as stored:
         entries = [
-            Entry(**each | {n: each[n] and _estimate(each[n]) for n in _MEASURES})
+            Entry(**each | {n: each[n] and read_estimate(each[n]) for n in _MEASURES})
             for each in stored["entries"]
         ]
         return Ranking(entries, stored["names"], stored["failed"], Cost(**stored["cost"]), stored["settings"])

@@ -14,8 +14,9 @@ from worldgauge.checks.control.plans import open_loop_plan
 from worldgauge.checks.study import Options, World
 from worldgauge.envs.spaces import stack
 from worldgauge.errors import ModelError, WorldgaugeError
-from worldgauge.evaluation.inputs import ModelSteps, Selection
+from worldgauge.evaluation.inputs import Selection
 from worldgauge.evaluation.schedule import live_study
+from worldgauge.evaluation.steps import ModelSteps
 from worldgauge.models.protocol import Prediction, State
 from worldgauge.planning import Control, Played, Position
 from worldgauge.planning.sampling import Sampling

@@ -7,8 +7,8 @@ from rich.text import Text
 
 from worldgauge.report.figures import Chart
 from worldgauge.report.terminal import Screen
-from worldgauge.report.wording import counted, listed, shortened
-from worldgauge.studies.showing import by_reason, columns, opening, remarks, shown
+from worldgauge.report.wording import by_reason, counted, listed, shortened, shown
+from worldgauge.studies.showing import columns, opening, remarks
 
 if TYPE_CHECKING:
     from worldgauge.studies.ranking.result import Ranking
@@ -83,7 +83,8 @@ def lines(ranking: "Ranking", screen: Screen) -> Iterator[Text]:
     if (more := len(ranking.entries) - MOST_LINES) > 0:
         entries.append(("note", f"The page has {more} more."))
     entries += [
-        ("failed", f"{names}: {' '.join(why.splitlines())}") for names, why in by_reason(ranking.failed)
+        ("failed", f"{names}: {' '.join(why.splitlines())}")
+        for names, why in by_reason(ranking.failed.items())
     ]
     yield from remarks(screen, entries)
 
@@ -99,7 +100,7 @@ def page(ranking: "Ranking") -> str:
         notes=notes(ranking),
         measures=_measures(ranking),
         charts=_charts(ranking),
-        left_out=by_reason(ranking.failed),
+        left_out=by_reason(ranking.failed.items()),
     )
 
 

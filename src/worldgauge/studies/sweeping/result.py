@@ -11,9 +11,10 @@ from rich.text import Text
 
 from worldgauge.errors import WorldgaugeError
 from worldgauge.files import stored_file
+from worldgauge.report.plain import read_estimate
 from worldgauge.report.report import MissingMeasure, Report
 from worldgauge.report.selecting import few_steps
-from worldgauge.report.storage import _estimate, load_report
+from worldgauge.report.storage import load_report
 from worldgauge.report.terminal import Screen
 from worldgauge.report.wording import listed
 from worldgauge.stats.estimate import Estimate
@@ -127,4 +128,4 @@ def load_sweep(path: str | os.PathLike[str]) -> Sweep:
 
 def _row(stored: dict[str, Any]) -> Row:
     row = Row(*(stored[name] for name in Row._fields))
-    return row._replace(measures={name: _estimate(each) for name, each in stored["measures"].items()})
+    return row._replace(measures={name: read_estimate(each) for name, each in stored["measures"].items()})

@@ -13,9 +13,10 @@ from worldgauge.data.loading import load_episodes
 from worldgauge.envs.collecting import collect
 from worldgauge.errors import DataError, WorldgaugeError
 from worldgauge.evaluation.arguments import as_episodes
-from worldgauge.evaluation.inputs import ModelSteps, select_episodes
+from worldgauge.evaluation.inputs import select_episodes
 from worldgauge.evaluation.playing import play_for
 from worldgauge.evaluation.schedule import live_study
+from worldgauge.evaluation.steps import ModelSteps
 from worldgauge.report import storage
 from worldgauge.report.progress import Progress
 from worldgauge.rollout.runner import Runner

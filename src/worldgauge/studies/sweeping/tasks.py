@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from worldgauge.errors import WorldgaugeError
-from worldgauge.evaluation.live import _env_name
+from worldgauge.evaluation.names import name_of_env
 from worldgauge.studies.roster import Load, Roster, roster_of
 
 RECORDED = "episodes"
@@ -50,7 +50,7 @@ def tasks_of(checkpoints: Any, env: Any, data: Any, load: Load) -> list[Task]:
             )
         _require_own_folders(task.roster, "checkpoints")
         if task.env is not None:
-            _env_name(task.env)  # refuses an unknown id now, and not hours into the sweep
+            name_of_env(task.env)  # refuses an unknown id now, and not hours into the sweep
     return tasks
 
 
@@ -58,7 +58,7 @@ def _named(env: Any) -> dict[str, Any]:
     if isinstance(env, Mapping):
         return {str(name): each for name, each in env.items()}
     envs = [] if env is None else list(env) if isinstance(env, list | tuple) else [env]
-    if len(named := {_env_name(each): each for each in envs}) < len(envs):
+    if len(named := {name_of_env(each): each for each in envs}) < len(envs):
         raise WorldgaugeError("Two environments have one name. Give env= as a dict by name.")
     return named
 
@@ -71,7 +71,7 @@ def _by_own_env(roster: Roster) -> tuple[dict[str, Roster], dict[str, Any]]:
             raise WorldgaugeError(
                 f"The checkpoint {name} names no environment of its own. Give env=, data=, or both."
             )
-        envs.setdefault(task := _env_name(env), env)
+        envs.setdefault(task := name_of_env(env), env)
         rosters.setdefault(task, {})[name] = make
     return rosters, envs
 
