@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -113,25 +113,25 @@ class _Pass:
     def run(self, teacher_forced: bool) -> Iterator[Rollouts]:
         runner, block, schedule = self.runner, self.block, self.schedule
         starts, forced = (_Queue(schedule.batch // schedule.particles) for _ in range(2))
-        state, covers = None, schedule.covers(np.arange(block.lengths[0] + 1))
-        for time, covered in enumerate(covers):
-            state, posterior = self._observe(state, time)
+        state, times = None, np.arange(block.lengths[0] + 1)
+        reaching = [*np.searchsorted(-block.lengths, -times, "right").tolist(), 0]
+        for time, covered in enumerate(schedule.covers(times)):
+            state, posterior = self._observe(state, time, reaching[time])
             if starts.last and starts.last.time == time - 1:
                 starts.last.posterior = posterior
-            going_on = int((block.lengths > time).sum())
-            if not going_on:
+            if not (going_on := reaching[time + 1]):
                 break
             rows = np.arange(going_on * schedule.particles)
             if covered[0] or (teacher_forced and covered.any()):
                 kept = runner.select(state, rows)
-                moment = _Moment(time, going_on, kept, runner.signature(kept))
+                place = time, going_on, kept, runner.signature(kept)
                 if teacher_forced:
-                    forced.push(moment)
+                    forced.push(_Moment(*place))
                 if covered[0]:
                     # Of the start itself, checks need only what is small.
                     initial = Prediction(value=posterior.value, policy=posterior.policy)
-                    starts.push(replace(moment, initial=heads.take(initial, rows)))
-            if going_on < (block.lengths >= time).sum():
+                    starts.push(_Moment(*place, heads.take(initial, rows)))
+            if going_on < reaching[time]:
                 state = runner.select(state, rows)
             # A rollout waits until the filter has passed its end, whose latents it is compared with.
             yield from self._drain(starts, time - (1 if self.latents is None else schedule.horizon), False)
@@ -139,11 +139,11 @@ class _Pass:
         yield from self._drain(starts, None, False)
         yield from self._drain(forced, None, True)
 
-    def _observe(self, state: State, time: int) -> tuple[State, Prediction]:
+    def _observe(self, state: State, time: int, episodes: int) -> tuple[State, Prediction]:
         block, particles = self.block, self.schedule.particles
-        rows = block.first[block.lengths >= time] + time
-        repeated = np.repeat(rows, particles)
-        self.runner.place = f"at observation {time} of {self._named(np.arange(len(rows)))}"
+        rows = block.first[:episodes] + time
+        repeated = rows.repeat(particles)
+        self.runner.place = f"at observation {time} of {self._named(episodes)}"
         action = block.action.take(repeated - 1, axis=0) if time else None
         state, posterior = self.runner.observe(
             state, action, block.obs(repeated), self.runner.seeded(*self.entropy, time)
@@ -171,9 +171,7 @@ class _Pass:
         taken = (block.first[episode] + time)[:, None] + np.minimum(np.arange(horizon), length[:, None] - 1)
         actions = block.action[taken]
         state = runner.select(runner.join([moment.state for moment in moments]), rows)
-        runner.place = (
-            f"in the rollouts from observations {time.min()} to {time.max()} of {self._named(episode)}"
-        )
+        runner.place = f"in the rollouts from observations {time.min()} to {time.max()} of {self._named(episode[-1] + 1)}"
         rng = runner.seeded(*self.entropy, moments[0].time, 1 + forced)
         if forced:
             steps = iter([runner.imagine(state, np.repeat(actions[:, 0], particles, axis=0), rng)[1]])
@@ -189,7 +187,6 @@ class _Pass:
             self.latents,
         )
 
-    def _named(self, episode: np.ndarray) -> str:
-        count = int(episode.max()) + 1
+    def _named(self, count: int) -> str:
         first = f"episode {self.block.indices[0]}"
         return first if count == 1 else f"a batch of {count} episodes that starts with {first}"

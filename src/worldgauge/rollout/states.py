@@ -16,10 +16,13 @@ from worldgauge.errors import ModelError
 from worldgauge.models.protocol import State
 
 _NAMESPACE = "worldgauge"
+_LEAF = optree.treespec_leaf(namespace=_NAMESPACE)
 
 
 def flatten(state: State) -> tuple[list[Any], optree.PyTreeSpec]:
     """The leaves of a nest, and what rebuilds it. Dataclasses and namespaces count as nests."""
+    if type(state) is np.ndarray:  # the usual case, and called several times for every step
+        return [state], _LEAF
     leaves, structure = optree.tree_flatten(state, namespace=_NAMESPACE)
     records = list(filter(_is_record, set(map(type, leaves))))
     for kind in records:
@@ -56,8 +59,6 @@ def has_rows(leaf: Any) -> bool:
 
 
 def map_rows(function: Callable[[Any], Any], state: State) -> State:
-    if type(state) is np.ndarray and state.ndim:  # the usual case, and called for every step
-        return function(state)
     leaves, structure = flatten(state)
     return structure.unflatten([function(leaf) if has_rows(leaf) else leaf for leaf in leaves])
 

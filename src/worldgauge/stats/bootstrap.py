@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays.host import for_each, kernel, thread_count
-from ..errors import WorldgaugeError
+from ..numbers import whole_number
 from .inputs import tail_of
 
 LARGE = 1 << 22
@@ -27,8 +27,7 @@ def percentile_interval(
 ) -> tuple[Any, Any]:
     """The interval of `statistic`, which maps random uint32 [resamples, *shape] to [resamples, ...]."""
     tail = tail_of(confidence)
-    if not isinstance(resamples, int | np.integer) or not 0 <= resamples <= MOST_RESAMPLES:
-        raise WorldgaugeError(f"resamples={resamples!r} must be a whole number from 0 to {MOST_RESAMPLES:,}.")
+    whole_number("resamples", resamples, 0, MOST_RESAMPLES)
     if resamples == 0:
         return math.nan, math.nan
     size = math.prod(shape)
