@@ -9,6 +9,7 @@ from tests.simulators import LinearEnv
 from tests.worlds import NOISE, A, B, Encoder, Kalman, codes, linear_episodes, linear_model
 from worldgauge.arrays import to_numpy, to_tensor
 from worldgauge.planning import CEM, Goal, play
+from worldgauge.stats.sums import Rows
 
 torch = pytest.importorskip("torch")
 from tests.rollout.pretend_gpu import GPU, OnGpu, pretend_gpu  # noqa: E402
@@ -100,6 +101,11 @@ CASES = {
     "no decoder": (Encoder(), DATA),
     "frames": (Decoding(centre, lambda x: frames(x).astype(np.uint8)), FILMED),
     "a dict": (Decoding(lambda obs: obs["x"], decode_mixed), seen_as(mixed, DATA)),
+    "unsigned classes": (
+        wg.from_step(lambda obs, action: wg.Categorical(logits=np.eye(2)[obs] + action)),
+        seen_as(lambda x: (x[:, 0] > 0).astype(np.uint16), DATA),
+    ),
+    "bins": (with_head(lambda m: wg.TwoHot(-((m[..., None] - BINS) ** 2) * 9, BINS)), DATA),
     "exploding": (linear_model(a=40 * A), DATA),
     "not finite": (with_head(lambda mean: np.where(mean > 1, np.nan, mean)), DATA),
 }
@@ -190,6 +196,38 @@ def test_a_module_on_a_gpu_gets_the_same_report_with_or_without_recalibration(me
     with pretend_gpu():
         there = report(GPU)
     assert_alike(there, report("cpu"))
+
+
+@pytest.mark.parametrize(
+    ("head", "message"),
+    [
+        (lambda x: wg.Normal(x, std=0 * x - 1), "must not be negative"),
+        (lambda x: wg.MultivariateNormal(x, cov=x.new_tensor([[1, 2], [2, 1]])), "not positive definite"),
+        (lambda x: wg.MultivariateNormal(x, scale_tril=x.new_ones(2, 2)), "above the diagonal"),
+        (lambda x: wg.Mixture([wg.Normal(x, std=1)] * 2, probs=0 * x + 1), "must sum to 1"),
+        (lambda x: wg.Bernoulli(logits=x), "A Bernoulli's target"),
+    ],
+)
+def test_what_the_host_refuses_is_refused_on_a_gpu(head, message):
+    model = wg.from_step(lambda obs, action: head(to_tensor(obs, GPU)))
+    with pretend_gpu(), pytest.raises(wg.WorldgaugeError, match=message):
+        wg.evaluate(model, data=DATA, horizon=2, checks="prediction")
+
+
+def test_the_sums_of_very_unequal_episodes_take_little_room():
+    unit = np.repeat(np.arange(251), [900, *[3] * 250])
+    values, sizes = np.random.default_rng(0).normal(size=(len(unit), 2)), []
+
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **kwargs or {})
+            sizes.append(result.numel() if isinstance(result, torch.Tensor) else 0)
+            return result
+
+    with pretend_gpu(), Watching():
+        total = Rows(unit).total(to_tensor(values, GPU))
+    assert total == pytest.approx(np.stack([np.bincount(unit, column) for column in values.T], 1))
+    assert values.size <= max(sizes) <= 2 * values.size
 
 
 def test_the_distance_to_a_goal_is_taken_on_the_gpu():

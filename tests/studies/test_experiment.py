@@ -93,6 +93,15 @@ def test_an_interrupted_experiment_carries_on(tmp_path):
     assert wg.compare(tmp_path / "baseline", tmp_path / "treatment").measure("obs/mse", 1).n == 4
 
 
+def test_the_arms_of_one_seed_never_come_from_two_versions(tmp_path, monkeypatch):
+    with pytest.raises(KeyboardInterrupt):
+        run(treatment=arm(0, fails=[2], error=KeyboardInterrupt), out=tmp_path)
+    monkeypatch.setattr(wg, "__version__", "99.0")
+    with pytest.raises(wg.WorldgaugeError, match=r"baseline of seed 2, and this is 99\.0"):
+        run(out=tmp_path)
+    assert len(wg.load_experiment(tmp_path).runs) == 5
+
+
 def test_a_slip_in_the_plan_stops_at_once_and_binds_nobody(tmp_path):
     calls = []
     with pytest.raises(wg.WorldgaugeError, match="steps 1 to 2"):

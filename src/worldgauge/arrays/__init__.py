@@ -16,15 +16,17 @@ from .convert import (
     together,
     widen,
 )
-from .gpu import beside, drawn, empty_beside, on_gpu
+from .gpu import beside, checking_values, drawn, empty_beside, is_checked, on_gpu
 
 __all__ = [
     "Array",
     "as_array",
     "beside",
     "cast",
+    "checking_values",
     "drawn",
     "empty_beside",
+    "is_checked",
     "is_jax",
     "is_tensor",
     "like",

@@ -74,15 +74,15 @@ def on_host(x: Array) -> bool:
     if type(x) is np.ndarray:
         return True
     if is_tensor(x):
-        return (
-            x.is_cpu
-            and not _tracing()
-            and not sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(x)
-        )
+        return x.is_cpu and not is_traced(x)
     if is_jax(x):
         traced = isinstance(x, sys.modules["jax"].core.Tracer)
         return not traced and all(device.platform == "cpu" for device in x.devices())
     return True
+
+
+def is_traced(tensor: Array) -> bool:
+    return _tracing() or sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(tensor)
 
 
 def _tracing() -> bool:

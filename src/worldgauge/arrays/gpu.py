@@ -2,19 +2,38 @@
 
 import math
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Literal
 
 import numpy as np
 
-from .convert import Array, is_tensor, like, to_tensor
+from .convert import Array, is_tensor, is_traced, like, on_host, to_tensor
 
 MANY_DRAWS = 1 << 16
 """From here on the host would be slower at drawing than a GPU is at all the rest."""
+_checking = ContextVar("checking", default=False)
 
 
 def on_gpu(x: object) -> bool:
     """Whether `x` is a CUDA or ROCm tensor. Sums need float64, which other accelerators may lack."""
     return type(x) is not np.ndarray and is_tensor(x) and x.is_cuda  # type: ignore[attr-defined]
+
+
+@contextmanager
+def checking_values() -> Iterator[None]:
+    """In here a bad value on a GPU is refused as on the host, at the cost of waiting for the device."""
+    token = _checking.set(True)
+    try:
+        yield
+    finally:
+        _checking.reset(token)
+
+
+def is_checked(x: Array) -> bool:
+    """Whether to look at the values of `x` for a mistake."""
+    return on_host(x) or (on_gpu(x) and not is_traced(x) and _checking.get())
 
 
 def beside(x: Any, other: Any) -> Any:

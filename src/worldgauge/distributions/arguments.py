@@ -1,7 +1,8 @@
 """Checks of the arguments that distributions share.
 
-Values are checked only where they can be read for free. On an accelerator or under a trace, a bad value
-gives a NaN score instead. NaN and infinity always pass, so that a diverged model is scored as one.
+Values are checked where they can be read for free, and on a GPU during an evaluation. Elsewhere on an accelerator,
+or under a trace, a bad value gives a NaN score instead. NaN and infinity always pass, so that a diverged model is
+scored as one.
 """
 
 import math
@@ -9,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, is_tensor, like, namespace, on_host, to_numpy
+from ..arrays import Array, as_array, is_checked, is_tensor, like, namespace, on_gpu, to_numpy
 from ..errors import WorldgaugeError
+
+_SLACK = 0.02
 
 
 def one_of(owner: str, **choices: Any) -> tuple[str, Any]:
@@ -67,10 +70,10 @@ def place_of(mask: np.ndarray) -> str:
 
 def check_range(x: Array, name: str, remedy: str, high: float | None = None) -> None:
     """Refuse a finite value under 0 or over `high`."""
-    if not on_host(x) or 0 in x.shape:
+    if not is_checked(x) or 0 in x.shape:
         return
-    # Converting a narrow tensor would copy it.
-    values = x.detach() if is_tensor(x) and x.itemsize < 4 else to_numpy(x)
+    # Converting a narrow tensor, or one on a GPU, would copy it.
+    values = x.detach() if is_tensor(x) and (x.itemsize < 4 or x.is_cuda) else to_numpy(x)
     if values.min() >= 0 and (high is None or values.max() <= high):
         return
     values = to_numpy(values)
@@ -85,11 +88,15 @@ def check_range(x: Array, name: str, remedy: str, high: float | None = None) -> 
 def check_probabilities(probs: Array, name: str, remedy: str) -> None:
     """Refuse rows that are not probabilities. The tolerance lets the rounding of half precision through."""
     check_range(probs, name, remedy)
-    if not on_host(probs):
+    if not is_checked(probs):
         return
     with np.errstate(all="ignore"):
+        if on_gpu(probs):
+            totals = probs.float().sum(-1)
+            if not (abs(totals - 1) > _SLACK).any():
+                return
         totals = np.einsum("...i->...", to_numpy(probs), dtype=np.float32, casting="unsafe")
-        bad = np.isfinite(totals) & (abs(totals - 1) > 0.02)
+        bad = np.isfinite(totals) & (abs(totals - 1) > _SLACK)
     if bad.any():
         raise WorldgaugeError(
             f"`{name}` must sum to 1 over its last axis, and sums to {totals[first_index(bad)]:g}"

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, as_array, like, namespace, on_host, quietly, to_numpy, widen
+from ..arrays import Array, as_array, is_checked, like, namespace, quietly, to_numpy, widen
 from ..arrays.reductions import log_of_probability, log_softmax, sum_last
 from ..errors import WorldgaugeError
 from .arguments import check_probabilities, check_range, one_of
@@ -98,7 +98,7 @@ def one_hot(target: Array, shape: tuple[int, ...]) -> Array:
     xp = namespace(target)
     hits = target[..., None] == like(np.arange(shape[-1]), target)
     found = xp.any(hits, axis=-1)
-    if on_host(found) and not found.all():
+    if is_checked(found) and not found.all():
         values = to_numpy(target)
         if len(unknown := values[~to_numpy(found) & np.isfinite(values)]):
             raise WorldgaugeError(

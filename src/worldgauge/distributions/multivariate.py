@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays import Array, is_tensor, like, namespace, on_host, quietly, to_numpy, widen
+from ..arrays import Array, is_checked, is_tensor, like, namespace, on_host, quietly, to_numpy, widen
 from ..arrays.reductions import sum_last
 from ..errors import WorldgaugeError
 from .arguments import check_range, one_of, paired, place_of, spread
@@ -37,7 +37,7 @@ class MultivariateNormal(Distribution):
             )
         if name == "cov":
             matrix = _cholesky(widen(matrix))
-        elif on_host(matrix):
+        elif is_checked(matrix) and (on_host(matrix) or _looks_wrong(matrix)):
             _check_lower(to_numpy(matrix))
         self.loc, self.scale_tril = mean, spread(matrix, (*mean.shape, mean.shape[-1]), name)
         self._set_event_dims(event_dims, 1)
@@ -68,6 +68,11 @@ class MultivariateNormal(Distribution):
         return self.loc + (factor @ like(rng.standard_normal((*self.shape, 1)), factor))[..., 0]
 
 
+def _looks_wrong(factor: Array) -> bool:
+    """Asked on a GPU, so that a sound factor is not copied."""
+    return bool(factor.triu(1).any() | (factor.diagonal(0, -2, -1) < 0).any())
+
+
 def _check_lower(factor: np.ndarray) -> None:
     above = np.zeros(factor.shape[:-2], bool)
     for row in range(factor.shape[-1] - 1):
@@ -93,7 +98,7 @@ def _cholesky(cov: Array) -> Array:
     else:
         factor, skewed, failed = _checked_factors(cov)
     for problem, bad in (("symmetric", skewed), ("positive definite", failed)):
-        if on_host(bad) and bad.any():
+        if is_checked(bad) and bad.any():
             raise WorldgaugeError(
                 f"`cov` is not {problem}{place_of(to_numpy(bad))}. "
                 "Build it as L @ L.T and pass L as scale_tril=, or add a little to its diagonal."

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from worldgauge.arrays import Array, beside, cast, namespace
+from worldgauge.arrays import Array, beside, cast, namespace, precise
 from worldgauge.data.episodes import Observations, fields_of
 from worldgauge.errors import DataError
 from worldgauge.metrics import wrap_angle
@@ -139,7 +139,7 @@ def _names(field: Field, names: Sequence[str] | None) -> list[str]:
 
 
 def _one_hot(indices: Array, field: Field) -> Array:
-    hot = indices[..., None] == beside(np.arange(field.classes), indices)
+    hot = precise(indices)[..., None] == beside(np.arange(field.classes), indices)
     if not hot.any(-1).all():
         raise DataError(
             f"The model predicts {field.key or 'obs'} as one of {field.classes} classes, counted from 0, but the "

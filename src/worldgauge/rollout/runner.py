@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from worldgauge.arrays import is_jax
+from worldgauge.arrays import checking_values, is_jax
 from worldgauge.data.episodes import Observations, fields_of
 from worldgauge.errors import ModelError
 from worldgauge.models import heads
@@ -46,7 +46,7 @@ class Runner:
     @contextmanager
     def running(self) -> Iterator[None]:
         # Overflow is counted as divergence, so NumPy need not warn of it.
-        with torch_support.borrowed(self.model), np.errstate(all="ignore"):
+        with torch_support.borrowed(self.model), np.errstate(all="ignore"), checking_values():
             yield
 
     def only_means_of(self, *names: str) -> AbstractContextManager[None]:

@@ -27,7 +27,7 @@ class Rows:
     def total(self, values: Array) -> np.ndarray:
         """The float64 sum of each unit's rows. Of values on a GPU, only these sums come to the host."""
         if on_gpu(values):
-            return to_numpy(self._padded_total(values))
+            return self._padded_total(values)
         if not len(self.count) or self.count.max() > len(self.count) or values[0].size < WIDE_ROW:
             return np.add.reduceat(values, self.first, axis=0, dtype=np.float64)
         # For many short runs of wide rows it is far faster to add every unit's first row, then every second one.
@@ -37,12 +37,17 @@ class Rows:
             total[has] += values[self.first[has] + rank]
         return total
 
-    def _padded_total(self, values: Array) -> Array:
+    def _padded_total(self, values: Array) -> np.ndarray:
         """Adding by index would be shorter, but its rounding on a GPU differs from run to run."""
-        xp, rank = namespace(values), np.arange(self.count.max())
-        rows = np.where(rank < self.count[:, None], self.first[:, None] + rank, len(values))
+        xp, total = namespace(values), np.empty((len(self.count), *values.shape[1:]))
         padded = xp.concatenate([values, xp.zeros_like(values[:1])])
-        return padded[beside(rows, values)].sum(1, dtype=xp.float64)
+        # Units of like size go together, so that padding them at most doubles the rows.
+        sizes = np.ceil(np.log2(self.count))
+        for alike in (sizes == size for size in np.unique(sizes)):
+            rank = np.arange(self.count[alike].max())
+            rows = np.where(rank < self.count[alike, None], self.first[alike, None] + rank, len(values))
+            total[alike] = to_numpy(padded[beside(rows, values)].sum(1, dtype=xp.float64))
+        return total
 
 
 @dataclass

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+import worldgauge
 from worldgauge.data.episodes import Episodes
 from worldgauge.envs.remembering import remembering
 from worldgauge.errors import ModelError, WorldgaugeError
@@ -108,7 +109,20 @@ def _carried_on(fresh: ExperimentResult, folder: Path) -> ExperimentResult:
             f"The experiment was edited after it started in {folder} on {earlier.started}: {'; '.join(changes)}. "
             "Undo that to carry on, or run it as a new experiment in another folder, with fresh seeds."
         )
+    _require_one_version(earlier, folder)
     return replace(earlier, source=fresh.source or earlier.source)
+
+
+def _require_one_version(earlier: ExperimentResult, folder: Path) -> None:
+    """Defaults and draws may differ between versions, and that must not pass for the treatment's effect."""
+    last = earlier.runs[-1]
+    if last.arm == "baseline" and not last.error:
+        version = storage.load_report(_place(folder, last.arm, last.seed)).run["versions"]["worldgauge"]
+        if version != worldgauge.__version__:
+            raise WorldgaugeError(
+                f"In {folder}, worldgauge {version} evaluated the baseline of seed {last.seed}, and this is "
+                f"{worldgauge.__version__}. Run that seed's treatment with {version} too, or choose another folder."
+            )
 
 
 def _try(
