@@ -53,6 +53,25 @@ def test_channels_first_and_float_frames_score_alike_once_the_range_is_stated():
     assert "obs/psnr" not in wg.evaluate(model, data=floats, horizon=2, checks="prediction").meanings
 
 
+@pytest.mark.parametrize(("noise", "found"), [(NOISE, set()), (NOISE / 3, {"overconfident"})])
+def test_rounding_frames_to_bytes_does_not_count_against_a_stochastic_model(noise, found):
+    grid = np.linspace(-5, 5, 12)
+
+    def blob(x):
+        return 255 * np.exp(-((grid[:, None] - x[:, :1, None]) ** 2 + (grid - x[:, 1:, None]) ** 2) / 2)
+
+    def step(obs, action, rng):
+        mass = obs / obs.sum((1, 2), keepdims=True)
+        x = np.stack([mass.sum(2) @ grid, mass.sum(1) @ grid], 1)
+        return blob(x @ A.T + action @ B.T + noise * rng.normal(size=x.shape))
+
+    filmed = (wg.Episode(np.rint(blob(e.obs)).astype(np.uint8), e.action) for e in linear_episodes(0, 30, 20))
+    data = wg.Episodes(filmed, open_loop=True)
+    report = wg.evaluate(wg.from_step(step), data=data, horizon=3, checks="calibration")
+    assert codes(report) == found
+    assert (abs(report.measure("obs/coverage90", 3).value - 0.9) < 0.02) == (not found)
+
+
 def test_a_dict_is_scored_by_key_and_only_where_it_is_predicted():
     data = [
         wg.Episode({"x": e.obs, "twice": 2 * e.obs[:, 0], "goal": e.obs + 9}, e.action)

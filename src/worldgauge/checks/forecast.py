@@ -189,10 +189,13 @@ class Forecast:
         def transform(field: Field, forecast: Distribution, target: Array) -> Array:
             if isinstance(forecast, Samples) and not field.classes:
                 # Where the world has an atom, such as a wall, draws meet the truth only to within rounding.
+                # Frames that are stored as bytes have been rounded to whole grey levels.
                 stored = self._truth[field.key].dtype
                 digits = 8 * np.finfo(stored).eps if stored.kind == "f" else 0
-                least = beside(TIE * spread[field.elements].reshape(target.shape[1:]), target)
-                near = xp.maximum(least, float(digits) * abs(target))
+                least = np.maximum(TIE * spread[field.elements], 0.5 * (field.is_image and field.uint8))
+                near = xp.maximum(
+                    beside(least.reshape(target.shape[1:]), target), float(digits) * abs(target)
+                )
                 offsets = forecast.draws - target[..., None]
                 offsets[abs(offsets) <= near[..., None]] = 0
                 forecast, target = Samples(offsets, axis=-1, event_dims=0), xp.zeros_like(offsets[..., 0])
