@@ -35,11 +35,15 @@ class Particles:
         """[rollouts × particles, ...] as [rollouts, particles, elements]."""
         return values.reshape(len(values) // self.count, self.count, -1)
 
+    def per_particle(self, total: Array) -> Array:
+        """Over the particles that count: a sum gives their mean, and their variance that of their mean."""
+        return total / beside(self.counted, total)
+
     def mean(self, grouped: Array) -> Array:
         if self.count == 1:
             return grouped[:, 0]
         grouped = self._of_living(widen(grouped), 0)
-        return self._per_particle(grouped.sum(1) if on_gpu(grouped) else np.einsum("npe->ne", grouped))
+        return self.per_particle(grouped.sum(1) if on_gpu(grouped) else np.einsum("npe->ne", grouped))
 
     def moments(self, grouped: Array) -> tuple[Array, Array | float]:
         """The mean, and the unbiased variance between the particles."""
@@ -58,11 +62,7 @@ class Particles:
     def mean_and_noise(self, values: Array) -> tuple[Array, Array | float]:
         """[rollouts, elements]: the mean of ungrouped values, and what few particles add to its squared error."""
         mean, between = self.moments(self.group(values))
-        return mean, self.noise(between)
-
-    def noise(self, between: Array | float) -> Array | float:
-        """The variance of the mean of particles that have this variance."""
-        return between if self.count == 1 else self._per_particle(between)
+        return mean, self.per_particle(between)
 
     def variance(self, head: Head) -> Array:
         """[rollouts, elements]: the noise within a particle, and the spread between them."""
@@ -92,9 +92,6 @@ class Particles:
         if self.alive is None:
             return grouped
         return namespace(grouped).where(beside(self.alive[..., None], grouped), grouped, otherwise)
-
-    def _per_particle(self, total: Array) -> Array:
-        return total / beside(self.counted, total)
 
 
 class Forecast:
@@ -136,7 +133,7 @@ class Forecast:
         """Less the variance of the particles' mean, which makes it unbiased for infinitely many particles."""
         squared = self.error**2
         if self.particles.count > 1:
-            squared -= self.particles.noise(self._between)
+            squared -= self.particles.per_particle(self._between)
         else:
             for field in self._layout.fields:
                 if isinstance(head := self._heads[field.key], Samples) and head.count > 1:

@@ -70,8 +70,7 @@ class Space:
         return self.layout.difference(a, b) if self.layout else beside(a, b) - beside(b, a)
 
     def pool(self, values: Array) -> Array:
-        """From elements to dimensions."""
-        return self.layout.pool(values) if self.layout else values.mean(-1, keepdims=True)
+        return pooled(self.layout, values)
 
     def shares(self, squares: Array) -> Array:
         """Squares by element, as shares of each dimension's variance.
@@ -117,6 +116,11 @@ class Space:
         """[starts, particles, steps, elements]"""
         steps = [moment.grouped(self.flat(prediction)) for prediction in predictions]
         return namespace(steps[0]).stack(steps, axis=2)
+
+
+def pooled(layout: Layout | None, values: Array) -> Array:
+    """From elements to dimensions. Without a layout, as for a latent or a reward, there is one."""
+    return layout.pool(values) if layout else values.mean(-1, keepdims=True)
 
 
 def reward_variance(study: Study) -> float:

@@ -45,9 +45,8 @@ class _LocationScale(Distribution):
                 opening(scale), name, "If it is a logarithm, exponentiate it, or use Normal's logvar=."
             )
         if mean.shape != scale.shape:
-            if on_gpu(mean) != on_gpu(
-                scale
-            ):  # PyTorch lets a lone number stay on the CPU, but not its views.
+            # PyTorch lets a lone number stay on the CPU, but not its views.
+            if on_gpu(mean) != on_gpu(scale):
                 mean, scale = together(mean, scale)
             if mean.ndim == 0:
                 mean = namespace(mean).broadcast_to(mean, tuple(scale.shape))

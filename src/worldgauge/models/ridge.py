@@ -23,9 +23,8 @@ class CrossFit:
     """[folds, targets]"""
 
     def predict(self, features: np.ndarray, folds: np.ndarray) -> np.ndarray:
-        if (
-            self.weights.size <= 4096 and len(features) <= ROWS
-        ):  # cheaper to apply every map than to sort the rows
+        # For few rows it is cheaper to apply every map than to sort them.
+        if self.weights.size <= 4096 and len(features) <= ROWS:
             every = (features - self.centre) @ np.hstack(list(self.weights)) + self.offsets.ravel()
             return every.reshape(len(folds), *self.offsets.shape)[np.arange(len(folds)), folds]
         predicted = np.empty((len(features), self.weights.shape[-1]))

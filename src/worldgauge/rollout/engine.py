@@ -171,7 +171,8 @@ class _Pass:
         taken = (block.first[episode] + time)[:, None] + np.minimum(np.arange(horizon), length[:, None] - 1)
         actions = block.action[taken]
         state = runner.select(runner.join([moment.state for moment in moments]), rows)
-        runner.place = f"in the rollouts from observations {time.min()} to {time.max()} of {self._named(episode[-1] + 1)}"
+        named = self._named(episode[-1] + 1)
+        runner.place = f"in the rollouts from observations {time.min()} to {time.max()} of {named}"
         rng = runner.seeded(*self.entropy, moments[0].time, 1 + forced)
         if forced:
             steps = iter([runner.imagine(state, np.repeat(actions[:, 0], particles, axis=0), rng)[1]])

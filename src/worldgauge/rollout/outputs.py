@@ -56,9 +56,8 @@ class Copier:
                 f"From {method}, the {name} head is a {type(head).__name__}. A head is an array with a leading "
                 "batch axis, a distribution, or None."
             )
-        if (
-            self.means_of and distribution is not None and not self.saw_jax
-        ):  # JAX would compile each operation
+        # Not for JAX, which would compile each operation.
+        if self.means_of and distribution is not None and not self.saw_jax:
             return self._array(distribution.mean)
         return map_arrays(head if distribution is None else distribution, self._array)
 

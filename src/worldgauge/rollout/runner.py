@@ -102,7 +102,7 @@ class Runner:
         rows = np.arange(len(actions) * particles)
         owner = rows // particles
         for step in range(lengths.max()):
-            if step and (lengths == step).any():
+            if (lengths == step).any():
                 running = np.flatnonzero(lengths[owner] > step)
                 rows, owner = rows[running], owner[running]
                 state = self.select(state, running) if clip is None else None

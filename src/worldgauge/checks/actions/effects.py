@@ -98,18 +98,19 @@ class Effects:
     def add(self, pairs: Pairs) -> None:
         space = self.space
         predicted, true = (space.difference(*sides) for sides in (pairs.predicted, pairs.true))
-        mean, true_mean = predicted.mean(1), true.mean(1)
+        mean = predicted.mean(1)
+        true_mean = beside(true.mean(1), mean)
         self.noisy |= bool((pairs.true[0] != pairs.true[0][:, :1]).any((1, 3))[pairs.valid].any())
         values = {
             "response": space.shares((predicted**2).mean(1)),
             "model": space.shares(squared_mean(predicted)),
-            "shared": space.shares(mean * beside(true_mean, mean)),
+            "shared": space.shares(mean * true_mean),
             "true": space.shares(squared_mean(true)),
             "drawn": space.shares((true**2).mean(1)),
         }
         action = pairs.first_action
         if action is not None and space.layout and action.shape[1] * len(space.names) <= MOST_PRODUCTS:
-            missed = to_numpy(space.pool(beside(true_mean, mean) - mean)) * np.sqrt(space.inverse)
+            missed = to_numpy(space.pool(true_mean - mean)) * np.sqrt(space.inverse)
             values["missed"] = (missed[..., None] * action[:, None, None]).reshape(*missed.shape[:2], -1)
             values["action"] = np.repeat(np.square(action)[:, None], missed.shape[1], axis=1)
         changed = np.full(len(pairs.unit), ALL) if pairs.changed is None else pairs.changed

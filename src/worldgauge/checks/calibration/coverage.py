@@ -39,19 +39,19 @@ class Coverage(Tallier):
         room = np.repeat(self.study.scale.variance, layout.sizes) * NEGLIGIBLE**2
         limit = beside(room, forecast.error)
         settled = (forecast.variance < limit / 100) & (forecast.error**2 < limit)
-        histograms, judged = [], []
+        histograms, inside, judged = [], [], []
         for field, pit in zip(layout.fields, forecast.pit(np.sqrt(room) / NEGLIGIBLE), strict=True):
             columns = 1 if field.pooled else field.size
             histograms.append(_histogram(pit, step, columns))
             own = settled[:, field.elements].reshape(*pit.shape, -1).all(-1)
-            histogram = histograms[-1]
+            central = _central(histograms[-1])
+            inside.append(central[..., 1:])
             if own.any():
                 anywhere = drawn(step.rng("settled"), "random", pit.shape, pit)
-                histogram = _histogram(namespace(pit).where(own, anywhere, pit), step, columns)
-            judged.append(_central(histogram)[..., [5, 9]])
-        histogram = np.hstack(histograms)
-        self.sums.add_totals("inside", step.rows, _central(histogram)[..., 1:], step.index)
-        self._histogram[step.index] += histogram.sum(0)
+                central = _central(_histogram(namespace(pit).where(own, anywhere, pit), step, columns))
+            judged.append(central[..., [5, 9]])
+        self.sums.add_totals("inside", step.rows, np.hstack(inside), step.index)
+        self._histogram[step.index] += np.hstack(histograms).sum(0)
         self.sums.add_totals("judged", step.rows, np.hstack(judged), step.index)
 
 

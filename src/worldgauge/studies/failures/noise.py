@@ -6,7 +6,7 @@ from worldgauge.checks.judging import FEWEST_EPISODES
 from worldgauge.envs.branching import Brancher, NotReproducible, Snapshot
 from worldgauge.envs.spaces import map_obs
 from worldgauge.stats.estimate import Estimate
-from worldgauge.studies.failures.starts import Gauge, Starts, pooled
+from worldgauge.studies.failures.starts import Gauge, Starts
 
 BRANCHES = 4
 MOST_STARTS, FEWEST_STARTS = 200, 20
@@ -55,6 +55,4 @@ def _variance(
     else:
         outcomes = study.layout.flatten(map_obs(lambda part: part[:, -1], ran.obs))
         offsets = study.layout.difference(outcomes, outcomes[0])
-    return gauge.space.columns(
-        pooled(study, gauge.head, (offsets - offsets[0]).var(0, ddof=1, keepdims=True))
-    )[0]
+    return gauge.space.columns(gauge.space.pool((offsets - offsets[0]).var(0, ddof=1, keepdims=True)))[0]

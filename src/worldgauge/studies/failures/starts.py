@@ -10,7 +10,7 @@ from worldgauge.arrays import Array, to_numpy
 from worldgauge.checks import latents
 from worldgauge.checks.gathering import Gathered, Step, Tallier, gather
 from worldgauge.checks.rewards import has_rewards
-from worldgauge.checks.space import NO_HEAD, Head, Space, head_of
+from worldgauge.checks.space import NO_HEAD, Head, Space, head_of, pooled
 from worldgauge.checks.study import Study
 from worldgauge.data.episodes import Episode, Episodes
 from worldgauge.errors import WorldgaugeError
@@ -180,14 +180,9 @@ class Gauge:
                 if step.index == steps - 1:
                     rollouts, reading = self.rollouts, read(step, head)
                     episode = rollouts.block.indices[rollouts.episode[step.running]]
-                    variance = pooled(self.study, head, reading.variance)
+                    variance = pooled(self.study.layout if head == "obs" else None, reading.variance)
                     self.kept["starts"].append(
                         (episode, rollouts.time[step.running], to_numpy(reading.squared), to_numpy(variance))
                     )
 
         return gather(study, [Errors, *others])
-
-
-def pooled(study: Study, head: Head, values: Array) -> Array:
-    """From elements to dimensions."""
-    return study.layout.pool(values) if head == "obs" else values.mean(-1, keepdims=True)
